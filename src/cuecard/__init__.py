@@ -1,0 +1,1 @@
+"""Run LLM agents on a system prompt that you can see, test and keep cached."""

@@ -1,0 +1,1 @@
+"""What joins a prompt from outside the agent: rules, skills, files and MCP."""

@@ -1,0 +1,105 @@
+"""The items of a conversation. Instructions are not among them: a prompt is never history."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Image(Struct, frozen=True):
+    """A picture in a user message: an `https:` address, or a base64 `data:` one."""
+
+    url: str
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    text: str
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which need not be valid JSON
+
+
+class Native(Struct, frozen=True):
+    """What one API wants back with an assistant message, such as signed reasoning."""
+
+    api: str
+    model: str
+    data: Any
+
+
+class _Message(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True, tag_field="role"):
+    """Messages never change, so an adapter may keep their wire form in `__dict__`."""
+
+    branch: str = ""  # the id of the delegating call, for what only a delegate sees
+
+
+class UserMessage(_Message, frozen=True, tag="user"):
+    text: str
+    images: tuple[Image, ...] = ()
+    files: tuple[Attachment, ...] = ()  # too large to send: stored, and searched through a tool
+    origin: Literal["user", "runtime"] = "user"  # "runtime": a summary or a marker, so labelled
+    turn: int = 0
+    key: str = ""  # the idempotency key of the request that brought it
+
+
+class AssistantMessage(_Message, frozen=True, tag="assistant"):
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    agent: str = ""
+    native: Native | None = None
+    shown: bool = True  # False for working text, which the user never saw
+
+
+ToolStatus = Literal["done", "failed", "denied", "not_started", "interrupted"]
+
+
+class ToolResult(_Message, frozen=True, tag="tool"):
+    call_id: str
+    name: str
+    text: str
+    status: ToolStatus = "done"
+
+
+Message = UserMessage | AssistantMessage | ToolResult
+
+
+class Usage(Struct, frozen=True):
+    """Tokens of model calls. `input` includes those read from and written to the cache."""
+
+    input: int = 0
+    output: int = 0  # includes reasoning
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
+
+    @property
+    def cached_share(self) -> float:
+        return self.cache_read / self.input if self.input else 0.0
+
+
+class ToolSpec(Struct, frozen=True, dict=True):
+    """A tool as the model sees it. Like a message, it can keep its wire form."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON Schema of an object
+    routes: bool = False  # it only hands the conversation to another agent
+
+
+class Todo(Struct, frozen=True):
+    """One item of a plan."""
+
+    id: int
+    title: str
+    status: Literal["not-started", "in-progress", "completed", "blocked"] = "not-started"
+    evidence: str = ""

@@ -1,0 +1,1 @@
+"""Pure prompt logic: sections, templates, presets and the cache layout."""

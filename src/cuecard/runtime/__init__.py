@@ -1,0 +1,1 @@
+"""Agents, the runner and the one loop."""

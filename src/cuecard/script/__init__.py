@@ -1,0 +1,1 @@
+"""Agent Script: parse, check and compile to ordinary agents."""

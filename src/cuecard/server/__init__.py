@@ -1,0 +1,1 @@
+"""An agent as an ASGI app, with the inspector page."""

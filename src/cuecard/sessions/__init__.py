@@ -1,0 +1,1 @@
+"""Where conversations are kept, behind one small protocol."""

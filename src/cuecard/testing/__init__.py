@@ -1,0 +1,1 @@
+"""Test a prompt change like a code change."""
