@@ -1,0 +1,51 @@
+"""What a `local:` name means, and what earlier runs learned of it. All offline."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+
+DEFAULT_REPO = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
+DEFAULT_FILE = "Qwen3-4B-Instruct-2507-Q4_K_M.gguf"
+DEMO_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Weights(msgspec.Struct, frozen=True):
+    """A complete GGUF file on this machine."""
+
+    path: str
+    repo: str = ""  # empty for a file that the user named
+    takes_tools: bool = False  # its chat template shows tools; known once it has been loaded
+
+
+def is_file(spec: str) -> bool:
+    """Whether the name is a path, rather than `REPO` or `REPO:FILE_OR_QUANT`."""
+    return spec.lower().endswith(".gguf") and ":" not in os.path.splitdrive(spec)[1]
+
+
+def cache_path(spec: str, suffix: str) -> Path:
+    from platformdirs import user_cache_path
+
+    stem = hashlib.sha256(os.fsencode(spec)).hexdigest()[:16]
+    return user_cache_path("cuecard") / "models" / f"{stem}{suffix}"
+
+
+def recall(spec: str) -> Weights | None:
+    """The weights that this name led to before, if they are still there."""
+    # Naming the default model is the way out of the demo one.
+    for name in [spec] if spec else [DEFAULT_REPO, ""]:
+        try:
+            weights = msgspec.json.decode(cache_path(name, ".json").read_bytes(), type=Weights)
+        except (OSError, msgspec.DecodeError):
+            continue
+        if os.path.isfile(weights.path):
+            return weights
+    return None
+
+
+def remember(spec: str, weights: Weights) -> None:
+    if recall(spec) != weights:
+        path = cache_path(spec, ".json")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.encode(weights))
