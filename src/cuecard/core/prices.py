@@ -1,0 +1,31 @@
+"""What tokens cost, from the prices that ship with the `prices` extra. Never goes online."""
+
+from cuecard.core.messages import Usage
+
+_SELLERS = {
+    "openai": "openai",
+    "openai-chat": "openai",
+    "anthropic": "anthropic",
+    "gemini": "google",
+    "openrouter": "openrouter",
+}
+
+
+def cost_of(model_name: str, usage: Usage) -> float | None:
+    """US dollars for one call; `None` without the extra, or for a model with no known price."""
+    prefix, _, model = model_name.partition(":")
+    if prefix not in _SELLERS:
+        return None
+    try:
+        import genai_prices
+
+        tokens = genai_prices.Usage(
+            input_tokens=usage.input,
+            output_tokens=usage.output,
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+        )
+        price = genai_prices.calc_price(tokens, model, provider_id=_SELLERS[prefix])
+    except (ImportError, LookupError, ValueError):  # ValueError: counts that do not add up
+        return None
+    return float(price.total_price)

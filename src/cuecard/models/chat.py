@@ -1,0 +1,212 @@
+"""Requests to Chat Completions: OpenAI, vLLM, llama.cpp, Ollama, OpenRouter and gateways."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw
+
+from cuecard.core.errors import CuecardError
+from cuecard.core.messages import AssistantMessage, Message, ToolResult, ToolSpec, UserMessage
+from cuecard.models import wire
+from cuecard.models.base import Request
+from cuecard.models.chat_reader import ChatReader
+from cuecard.models.remote import Reader, RemoteModel
+from cuecard.models.wire import Json, present, raw
+
+PROBE_SECONDS = 5.0
+_PROBE = [
+    {"role": role, "content": f"cuecard-probe-{number}"}
+    for number, role in enumerate(["system", "user", "assistant", "user", "system"])
+]
+_OPENING = UserMessage(wire.OPENING)
+
+
+class ChatModel(RemoteModel):
+    """`openai-chat:NAME`, and any server that speaks the same API."""
+
+    provider = "openai-chat"
+    api = "chat"
+    default_url = "https://api.openai.com/v1"
+    url_variable = "OPENAI_BASE_URL"
+    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    _may_be_llama_cpp = True
+    _asked_for_size = False
+
+    async def prepare(self) -> None:
+        """llama.cpp tells the size of its context, which only its own settings decide."""
+        if self.context_window is None and not self._asked_for_size:
+            self._asked_for_size = True
+            with suppress(LookupError, TypeError, ValueError):
+                props = await self._ask_engine("/props", None)
+                self.context_window = int(props["default_generation_settings"]["n_ctx"]) or None
+
+    async def takes_late_system(self) -> bool:
+        if self._late_system is None:
+            body = msgspec.json.encode({"model": self.model_id, "messages": _PROBE})
+            text = str(await self._ask_engine("/apply-template", body))
+            first, *_, user, late = (text.find(message["content"]) for message in _PROBE)
+            self._late_system = 0 <= first < user < late
+        return self._late_system
+
+    async def _ask_engine(self, path: str, body: bytes | None) -> Any:
+        """What llama.cpp answers at one of its own paths; `None` from any other server."""
+        if not self._may_be_llama_cpp or self.base_url == self.default_url:
+            return None
+        with suppress(CuecardError, ValueError, RecursionError):
+            exchange = await self._send(self._endpoint_at(path, "/v1"), body, PROBE_SECONDS)
+            try:
+                if exchange.response.status == 200 and "json" in exchange.response.content_type:
+                    return msgspec.json.decode(await exchange.read_all(2**20))
+            finally:
+                exchange.close()
+        return None
+
+    def _path(self) -> str:
+        return "/chat/completions"
+
+    def _begin(self, request: Request) -> tuple[Json, Reader]:
+        profile, settings = self.profile, request.settings
+        body: Json = {
+            "model": self.model_id,
+            "messages": self._messages(request),
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        effort = settings.reasoning
+        if offered := request.offered if request.hidden else request.tools:
+            if request.hidden and profile.allowed_tools and self._at_openai():
+                allowed = [{"type": "function", "function": {"name": t.name}} for t in offered]
+                choice = {"mode": "auto", "tools": allowed}
+                body["tool_choice"] = {"type": "allowed_tools", "allowed_tools": choice}
+                offered = request.tools
+            body["tools"] = wire.encode_tools(offered, self.api, _tool)
+            effort = effort or ("none" if profile.tools_stop_reasoning else None)
+        if request.output_schema:
+            answer = wire.answer_format(request.output_schema)
+            body["response_format"] = {"type": "json_schema", "json_schema": answer}
+        if request.cache_key and profile.cache_key and self._at_openai():
+            body["prompt_cache_key"] = wire.call_id(request.cache_key)
+        if request.late and profile.breakpoints:
+            body["prompt_cache_options"] = {"mode": "explicit"}
+        body |= present(
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            seed=settings.seed,
+            stop=settings.stop or None,
+            reasoning_effort=effort,
+            **{profile.max_tokens_field: settings.max_tokens},
+        )
+        return body, ChatReader(self.name)
+
+    def _at_openai(self) -> bool:
+        """A gateway that serves OpenAI's models may still refuse OpenAI's newer fields."""
+        return self.base_url == self.default_url or self._profile_is_given
+
+    def _messages(self, request: Request) -> list[Raw]:
+        if self.profile.alternating:
+            request = msgspec.structs.replace(request, messages=_alternating(request))
+        messages = self._history(request)
+        system: Json = {"role": "system", "content": request.system}
+        if self.profile.breakpoints:
+            for at in wire.lasting_ends(request.messages):
+                messages[at] = raw(self._marked(_message(request.messages[at])))
+            system = self._marked(system)
+        if request.system:
+            messages.insert(0, raw(system))
+        if request.late:
+            messages.append(raw({"role": "system", "content": request.late}))
+        return messages
+
+    def _marked(self, message: Json) -> Json:
+        parts = message["content"]
+        if isinstance(parts, str):
+            parts = [{"type": "text", "text": parts}]
+        return message | {"content": [*parts[:-1], parts[-1] | self._mark()]}
+
+    def _mark(self) -> Json:
+        return {"prompt_cache_breakpoint": {"mode": "explicit"}}
+
+    def _encode(self, message: Message, native: Any) -> Raw:
+        return raw(_message(message) | (native or {}))
+
+
+class OllamaModel(ChatModel):
+    """`ollama:NAME`."""
+
+    provider = "ollama"
+    default_url = "http://127.0.0.1:11434/v1"
+    url_variable = "OLLAMA_HOST"
+    key_variables = ("OLLAMA_API_KEY",)
+    needs_key = False
+    _may_be_llama_cpp = False
+
+    def _url_from_environment(self) -> str:
+        """Ollama lets its variable leave out the scheme, the port and the path."""
+        url = super()._url_from_environment().rstrip("/").removesuffix("/v1")
+        if "://" not in url:
+            url = f"http://{url}" if ":" in url.rpartition("]")[2] else f"http://{url}:11434"
+        return url.replace("//0.0.0.0", "//127.0.0.1").replace("//:", "//127.0.0.1:") + "/v1"
+
+
+class OpenRouterModel(ChatModel):
+    """`openrouter:MAKER/NAME`."""
+
+    provider = "openrouter"
+    default_url = "https://openrouter.ai/api/v1"
+    url_variable = "OPENROUTER_BASE_URL"
+    key_variables = ("OPENROUTER_API_KEY",)
+    _may_be_llama_cpp = False
+
+    def _mark(self) -> Json:
+        claude = self.model_id.startswith("anthropic/")
+        return {"cache_control": {"type": "ephemeral"}} if claude else super()._mark()
+
+
+def _tool(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _message(message: Message) -> Json:
+    if isinstance(message, ToolResult):
+        text = message.text or wire.NOTHING
+        return {"role": "tool", "tool_call_id": wire.call_id(message.call_id), "content": text}
+    if isinstance(message, UserMessage):
+        parts: list[Json] = [
+            {"type": "image_url", "image_url": {"url": image.url}} for image in message.images
+        ]
+        if parts and message.text:
+            parts.append({"type": "text", "text": message.text})
+        return {"role": "user", "content": parts or message.text or wire.NOTHING}
+    if not message.calls:
+        return {"role": "assistant", "content": message.text or wire.NOTHING}
+    calls = [
+        {
+            "id": wire.call_id(call.id),
+            "type": "function",
+            "function": {
+                "name": wire.tool_name(call.name),
+                "arguments": wire.arguments(call.arguments),
+            },
+        }
+        for call in message.calls
+    ]
+    return {"role": "assistant", "content": message.text, "tool_calls": calls}
+
+
+def _alternating(request: Request) -> list[Message]:
+    """Many chat templates raise an error unless the user starts and the two take turns."""
+    result: list[Message] = []
+    last: Any = None
+    for message in request.messages:
+        if type(message) is not type(last) or isinstance(message, ToolResult):
+            result.append(message)
+        else:
+            text = "\n\n".join(filter(None, [last.text, message.text]))
+            images = (
+                {"images": last.images + message.images} if type(message) is UserMessage else {}
+            )
+            result[-1] = message = msgspec.structs.replace(message, text=text, **images)
+        last = message
+    return [_OPENING, *result] if result and isinstance(result[0], AssistantMessage) else result

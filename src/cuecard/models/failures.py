@@ -1,0 +1,126 @@
+"""From a provider's error, in a response or inside a stream, to the right `ModelError`."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from cuecard.core.errors import (
+    ContextOverflowError,
+    LayoutRejectedError,
+    ModelError,
+    ModelUnavailableError,
+    QuotaError,
+    RateLimitError,
+)
+
+# Patterns stay text, for `re` to compile at the first failure and not at every start.
+_OVERFLOW = (
+    r"context_length_exceeded|prompt is too long|input token count|maximum context length"
+    r"|exceed_context_size|exceeds? (the )?(available )?context|context size has been exceeded"
+    r"|request_too_large|maximum model length"
+)
+_QUOTA = (
+    r"insufficient_quota|billing_error|billing_hard_limit|credit balance|credits are depleted"
+    r"|perday|per-day|usage limits?\b|spend.limit|limit: 0\b"
+)
+_TEMPLATE = r"jinja|template|raise_exception|must alternate|at the beginning"
+_LAYOUT = rf"system|developer|\broles?\b|clear_at|tool_removal|tool_addition|beta|{_TEMPLATE}"
+_REASONING = r"signature|encrypted.content|thinking.{0,3} block|of type .reasoning|item .{0,9}rs_"
+_FILTER = r"content_filter|content_policy|invalid_prompt|moderation"
+_STATUSES = {  # an error inside a stream has a name in place of a status
+    400: r"invalid_|invalid\b",
+    401: r"authentication|permission",
+    404: r"not_found",
+    429: r"rate_limit|resource_exhausted",
+}
+_ADVICE = {
+    401: "Check the API key.",
+    403: "Check that the API key may use this model.",
+    404: "Check the model's name and the base address.",
+}
+
+
+class Rejection(Exception):
+    """A provider said no. `error` is its own account: any JSON value, or plain text."""
+
+    def __init__(self, error: Any, status: int = 0, headers: Mapping[str, str] | None = None):
+        with suppress(ValueError, TypeError, RecursionError):
+            error = msgspec.json.decode(error)
+        if isinstance(error, list) and error:
+            error = error[0]
+        if isinstance(error, dict):
+            error = error.get("error") or error
+        if isinstance(error, bytes):
+            error = error.decode(errors="replace")
+        self.fields: dict[str, Any] = error if isinstance(error, dict) else {"message": error}
+        self.text = str(self.fields)[:20_000].lower()
+        self.headers = headers or {}
+        self.status = status or self._status()
+
+    def _status(self) -> int:
+        if isinstance(code := self.fields.get("code"), int) and 400 <= code < 600:
+            return code
+        names = " ".join(str(self.fields.get(key)) for key in ("code", "type", "status")).lower()
+        return next((code for code, name in _STATUSES.items() if re.search(name, names)), 500)
+
+    def _says(self, pattern: str) -> bool:
+        return re.search(pattern, self.text) is not None
+
+    @property
+    def blames_reasoning(self) -> bool:
+        return self.status == 400 and self._says(_REASONING)
+
+    def to_error(self, late: bool) -> ModelError:
+        """`late`: whether the request had a system message after its history."""
+        status, said = self.status, self._message()
+        if 300 <= status < 400:
+            return ModelError(
+                f"the server redirects (HTTP {status}), and a key is never sent on. "
+                "Give the final address as the base address."
+            )
+        if status == 402 or (status < 500 and self._says(_QUOTA)):
+            return QuotaError(f"{said} The account is out of credit or quota.")
+        if status == 413 or (status != 429 and self._says(_OVERFLOW)):
+            return ContextOverflowError(f"{said} The request is too large for this model.")
+        if self._says(_FILTER):
+            return declined(said)
+        broken_template = status == 500 and self._says(_TEMPLATE)
+        if late and (broken_template or (status in (400, 422) and self._says(_LAYOUT))):
+            return LayoutRejectedError(said)
+        passing = status in (408, 409, 429) or (status >= 500 and not broken_template)
+        if {"true": True, "false": False}.get(self.headers.get("x-should-retry", ""), passing):
+            return (RateLimitError if status == 429 else ModelUnavailableError)(said, self._delay())
+        return ModelError(f"{said} {_ADVICE.get(status, '')}".rstrip())
+
+    def _message(self) -> str:
+        said = str(self.fields.get("message") or self.fields.get("detail") or self.fields)
+        with suppress(KeyError, TypeError):
+            said += f": {self.fields['metadata']['raw']}"  # OpenRouter's upstream
+        return f"{' '.join(said.split()).rstrip('.')} (HTTP {self.status})."
+
+    def _delay(self) -> float | None:
+        from email.utils import parsedate_to_datetime
+
+        after = self.headers.get("retry-after", "")
+        in_body = re.search(r"retrydelay': '([\d.]+)s", self.text)
+        for read in (
+            lambda: float(self.headers.get("retry-after-ms", "")) / 1000,
+            lambda: float(after),
+            lambda: parsedate_to_datetime(after).timestamp() - time.time(),
+            lambda: float(in_body[1] if in_body else ""),
+        ):
+            with suppress(ValueError, OverflowError):
+                if (seconds := read()) < float("inf"):  # type: ignore[no-untyped-call]
+                    return max(0.0, float(seconds))
+        return None
+
+
+def declined(reason: str) -> ModelError:
+    return ModelError(
+        f"the model or its content filter declined to answer: {reason.rstrip('.')}. "
+        "Reword the request, or use another model."
+    )

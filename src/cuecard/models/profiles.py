@@ -1,0 +1,83 @@
+"""What each model can do, as a table that users can add to."""
+
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from msgspec import Struct, ValidationError, convert
+from msgspec.structs import asdict
+
+from cuecard.core.errors import ConfigError, did_you_mean
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """A model's quirks. The defaults are what is safe for a model that we know nothing of."""
+
+    late_system: bool | None = None  # honours a system message after the history; None: unknown
+    context_window: int | None = None
+    max_tokens: int = 8192  # for an API that demands a limit, when the settings give none
+    breakpoints: bool = False  # Chat and Responses: it caches only up to explicit marks
+    cache_key: bool = False  # takes `prompt_cache_key`
+    allowed_tools: bool = False  # a tool can be withheld while the list of tools stays the same
+    bound_thinking: bool = True  # Claude: reasoning is valid only after the very same prefix
+    thinking: Literal["effort", "budget"] = "effort"  # how `reasoning` is asked for
+    schema_with_tools: bool = False  # Gemini: takes an answer's schema together with tools
+    alternating: bool = True  # Chat: user and assistant must take turns, the user first
+    max_tokens_field: str = "max_tokens"  # Chat
+    tools_stop_reasoning: bool = False  # Chat: takes tools only with reasoning off
+
+
+_GPT = {
+    "late_system": True,
+    "cache_key": True,
+    "allowed_tools": True,
+    "alternating": False,
+    "max_tokens_field": "max_completion_tokens",
+}
+_NEW_GPT = {"breakpoints": True, "tools_stop_reasoning": True}
+_NEW_CLAUDE = {"late_system": True, "allowed_tools": True}
+
+# Every row with a pattern that matches the full name applies, later rows over earlier ones.
+PROFILES: list[tuple[str, dict[str, Any]]] = [
+    ("openai*:gpt-[456]* openai*:o[34]*", _GPT),
+    ("openai*:gpt-4o* openai*:gpt-4-turbo*", {"context_window": 128_000}),
+    ("openai*:gpt-4.1*", {"context_window": 1_047_576}),
+    ("openai*:o[34]*", {"context_window": 200_000}),
+    ("openai*:gpt-[56]*", {"context_window": 272_000}),  # the least input that any of them takes
+    ("openai*:gpt-5*-chat*", {"context_window": 128_000}),
+    ("openai*:gpt-5.[6-9]* openai*:gpt-6*", _NEW_GPT),
+    ("anthropic:claude-* openrouter:anthropic/*", {"context_window": 200_000}),
+    ("anthropic:claude-*-[45]*", {"max_tokens": 32_000}),
+    ("anthropic:claude-*-4* anthropic:claude-*-5", {"bound_thinking": False}),
+    ("anthropic:claude-*-4-[015]* anthropic:claude-*-4-2025*", {"thinking": "budget"}),
+    ("anthropic:claude-opus-4-8* anthropic:claude-opus-5*", _NEW_CLAUDE),
+    ("anthropic:claude-fable-5* anthropic:claude-mythos-5*", _NEW_CLAUDE),
+    ("anthropic:claude-*-5-[1-9] anthropic:claude-*-5-[1-9]-*", {"bound_thinking": True}),
+    ("anthropic:claude-sonnet-5-[5-9]* anthropic:claude-haiku-5-[5-9]*", _NEW_CLAUDE),
+    ("gemini:gemini-*", {"context_window": 1_048_576}),
+    ("gemini:gemini-2*", {"thinking": "budget"}),
+    ("gemini:gemini-[34]* gemini:*-latest", {"allowed_tools": True, "schema_with_tools": True}),
+    ("ollama:* openrouter:*", {"late_system": False}),
+    ("openrouter:openai/gpt-[456]*", {"late_system": True, "alternating": False}),
+    ("openrouter:openai/gpt-5.[6-9]* openrouter:openai/gpt-6*", {"breakpoints": True}),
+    ("openrouter:anthropic/*", {"breakpoints": True}),
+]
+
+
+def set_profile(pattern: str, **quirks: Any) -> None:
+    """Override fields of `Profile` for models made from now on whose full name fits the glob."""
+    for name in quirks.keys() - Profile.__struct_fields__:
+        hint = did_you_mean(name, Profile.__struct_fields__)
+        raise ConfigError(f"A model profile has no field '{name}'.{hint}")
+    try:
+        convert(asdict(Profile()) | quirks, Profile)
+    except ValidationError as error:
+        raise ConfigError(f"The profile for '{pattern}' cannot be used: {error}.") from None
+    PROFILES.append((pattern.lower(), quirks))
+
+
+def profile_for(name: str) -> Profile:
+    quirks: dict[str, Any] = {}
+    for patterns, row in PROFILES:
+        if any(fnmatchcase(name.lower(), pattern) for pattern in patterns.split()):
+            quirks |= row
+    return Profile(**quirks)
