@@ -1,1 +1,40 @@
-"""Agent Script: parse, check and compile to ordinary agents."""
+"""Agent Script: `.agent` files parsed, checked and compiled to ordinary Agents.
+
+`parse` and `check` load nothing of the runtime, so that checking a file starts at once.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from cuecard.core.files import FileError, place, read_text
+from cuecard.script.checker import check
+from cuecard.script.evaluator import ScriptError
+from cuecard.script.parser import parse
+from cuecard.script.tree import Script
+
+if TYPE_CHECKING:
+    from cuecard.runtime.agent import Agent
+
+__all__ = ["Script", "ScriptError", "check", "load_script", "parse"]
+
+
+def load_script(
+    path: str | os.PathLike[str],
+    *,
+    actions: Mapping[str, Any] | None = None,
+    mock_actions: bool = False,
+    connected: "Mapping[str, Agent] | None" = None,
+) -> "Agent":
+    """The agent that a script describes, or a `FileError` with all of its errors.
+
+    `actions` maps a target (`flow://X`), its bare name or an action's name to a function, a `Tool`
+    or a dict of canned outputs. `mock_actions` fills the others with sample outputs. `connected`
+    maps the names of `connected_subagent` blocks to agents.
+    """
+    script = check(read_text(path), place(path))
+    if not script.ok:
+        raise FileError([found for found in script.diagnostics if found.severity == "error"])
+    from cuecard.script.compiler import compile_script
+
+    return compile_script(script, actions or {}, mock_actions, connected or {})
