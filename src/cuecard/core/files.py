@@ -25,6 +25,12 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return text
 
 
+def place(path: str | os.PathLike[str], line: int | None = None) -> str:
+    """`file:line` as a source, short if the file is under the working folder."""
+    short = os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))
+    return f"{short}:{line}" if line else short
+
+
 class Diagnostic(Struct, frozen=True):
     """A problem at a place in a file. The message ends with a suggestion where there is one."""
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cuecard.core.messages import Usage
 
 SEPARATOR = "\n\n"
+NOT_STORED = "[one-off text, not stored]"
 Span = tuple[int, int]
 
 
@@ -16,7 +17,7 @@ def estimate_tokens(text: str) -> int:
     return (len(text.encode(errors="replace")) + 3) // 4
 
 
-class Section(Struct, frozen=True, omit_defaults=True):
+class Section(Struct, frozen=True, omit_defaults=True, dict=True):
     """A piece of a prompt, and where it came from: `file:line`, or a short description."""
 
     name: str

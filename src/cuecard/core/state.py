@@ -73,10 +73,13 @@ class State(MutableMapping[str, Any]):
         self._removed: set[str] = set()
         self._has_user = has_user
         self._convert = convert
+        self.temp_reads = 0  # if this rose while a function ran, its text must not be stored
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._live:
             self._live[key] = msgspec.json.decode(self._stored[key])
+        elif key.startswith("temp:"):
+            self.temp_reads += 1
         return self._live[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -127,3 +130,25 @@ class State(MutableMapping[str, Any]):
             if self._stored.get(key) != before.get(key):
                 changes[key] = self._stored[key]
         return changes
+
+
+class ReadonlyState(Mapping[str, Any]):
+    """A view that hands out copies, so that not even `append` changes the state."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self._state = state
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._state[key]
+        if isinstance(value, list | dict) and not key.startswith("temp:"):
+            return msgspec.to_builtins(value)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

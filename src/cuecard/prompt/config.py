@@ -1,0 +1,91 @@
+"""The ways to say what an agent is told, and what a function that computes it can see."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from cuecard.core.functions import MaybeAwaitable
+from cuecard.core.messages import Message
+from cuecard.core.prompts import Section
+
+
+@dataclass(frozen=True, slots=True)
+class SessionView:
+    """The running session."""
+
+    id: str = ""
+    app_name: str = ""
+    user_id: str | None = None
+    state: Mapping[str, Any] = field(default_factory=dict)
+    messages: Sequence[Message] = ()
+
+
+@dataclass(kw_only=True, slots=True)
+class ReadonlyContext:
+    """What an instruction function or a guard is given."""
+
+    state: Mapping[str, Any] = field(default_factory=dict)
+    user_id: str | None = None
+    user_content: str = ""  # the latest user message
+    session: SessionView = field(default_factory=SessionView)
+    agent_name: str = ""
+    previous_agent: str | None = None  # who was active when this turn began
+    deps: Any = None
+
+
+# Sections let a function name the sources of its text.
+PromptText = str | Section | Sequence[Section] | None
+InstructionProvider = Callable[[ReadonlyContext], MaybeAwaitable[PromptText]]
+
+
+class BasePromptManager(ABC):
+    """Keeps instructions outside the code. It overrides an agent's `instruction`."""
+
+    @abstractmethod
+    def get_prompt(self, context: ReadonlyContext) -> MaybeAwaitable[PromptText]:
+        """The instruction for the next model call. May be `async`."""
+
+
+class SystemPromptPreset(StrEnum):
+    REASON = "reason"
+    RESPONSE = "response"
+    RAG_REASON = "rag_reason"
+    REVIEW = "review"
+    MINIMAL = "minimal"
+    TASK_EXECUTION = "task_execution"
+
+
+MCP_PROMPT_NAMES = {
+    "reason": "default_reason_prompt",
+    "response": "default_response_prompt",
+    "rag_reason": "rag_reason_prompt",
+    "review": "default_review_prompt",
+    "minimal": "minimal_prompt",
+    "task_execution": "task_execution_prompt",
+}
+
+
+@dataclass(frozen=True)
+class SystemPromptConfig:
+    """A preset with `append` in its instruction slot, or exactly the text of `replace`."""
+
+    preset: SystemPromptPreset | str | None = None  # a string may also name an MCP prompt
+    append: str | InstructionProvider | None = None
+    replace: str | None = None
+    source: str = field(default="", compare=False, kw_only=True)  # where the text was written
+
+    @classmethod
+    def from_string(cls, prompt: str) -> Self:
+        return cls(append=prompt)
+
+    @property
+    def is_replacement(self) -> bool:
+        return self.replace is not None
+
+    def get_mcp_prompt_name(self, node_type: str = "reason") -> str:
+        """The MCP prompt for the chosen preset, or else for the phase `node_type`."""
+        if self.preset:
+            return MCP_PROMPT_NAMES.get(self.preset, self.preset)
+        return MCP_PROMPT_NAMES.get(node_type, MCP_PROMPT_NAMES["reason"])
