@@ -1,0 +1,121 @@
+"""A tool, and the context that tools and hooks act through."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from cuecard.core.errors import ConfigError, ToolError
+from cuecard.core.events import Branch, BranchEvent, Event, NoticeEvent
+from cuecard.core.functions import MaybeAwaitable
+from cuecard.core.messages import ToolSpec
+from cuecard.prompt.config import ReadonlyContext
+
+Arguments = dict[str, Any]
+Guard = Callable[[ReadonlyContext], MaybeAwaitable[object]]
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class ToolDeniedError(ToolError):
+    """The call was refused by whoever had to confirm it."""
+
+
+class Transfer(msgspec.Struct, frozen=True, tag=True):
+    to: str
+
+
+class Delegate(msgspec.Struct, frozen=True, tag=True):
+    to: str
+    request: str = ""
+
+
+class Escalate(msgspec.Struct, frozen=True, tag=True):
+    reason: str = ""
+
+
+class EndSession(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+Outcome = Transfer | Delegate | Escalate | EndSession
+
+
+@dataclass(kw_only=True, slots=True)
+class ToolContext(ReadonlyContext):
+    """What a tool or a hook is given. Make one yourself to test a tool on its own."""
+
+    state: MutableMapping[str, Any] = field(default_factory=dict)
+    call_id: str = ""  # unique in the session, and the same when a paused call goes on
+    explaining: bool = False  # under `explain`, where nothing is stored and no tool runs
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON kept with the session, not state
+    outcome: Outcome | None = None
+    events: list[Event] = field(default_factory=list)
+
+    def transfer(self, to: str) -> None:
+        """Hand the conversation to another agent, once this hook or batch of calls is done."""
+        self.outcome = Transfer(to)
+
+    def escalate(self, reason: str = "") -> None:
+        """End the turn by handing the conversation to a human."""
+        self.outcome = Escalate(reason)
+
+    def end_session(self) -> None:
+        self.outcome = EndSession()
+
+    def notice(self, code: str, message: str) -> None:
+        """Tell the developer something, as an event and in the log."""
+        self.events.append(NoticeEvent(self.agent_name, code, message))
+
+    def reach(self, branch: Branch) -> None:
+        """Report that one of the agent's `branches` was taken, for coverage."""
+        self.events.append(BranchEvent(self.agent_name, branch))
+
+    async def call_tool(self, tool: "Tool", arguments: Arguments | None = None) -> Any:
+        """Run a tool from code, with its confirmation and timeout. Gives `None` under `explain`.
+
+        If a confirmation pauses the turn, the calling function later runs again from its top,
+        with the state as it was then and with earlier calls answered from a record.
+        """
+        return await tool.run(arguments or {}, self)
+
+    async def find_tool(self, name: str) -> "Tool | None":
+        """A tool from the MCP servers of this agent or of one above it."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tool:
+    """Something that a model can call. `tool(function)` makes one from a function."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(
+        default_factory=lambda: {"type": "object", "properties": {}}
+    )
+    run: Callable[[Arguments, ToolContext], Awaitable[Any]]
+    parse: Callable[[str], Arguments] = msgspec.json.Decoder(Arguments).decode
+    when: Guard | None = None  # hidden, and refused, while this is false
+    confirm: bool | Literal["user", "operator"] = False  # who must say yes; True is the operator
+    preview: Callable[[Arguments], MaybeAwaitable[str]] | None = None  # shown when asking
+    timeout: float | None = None  # seconds; the runner's by default
+    sequential: bool = False  # never runs beside another call
+    paths: tuple[str, ...] | None = None  # the parameters that name files, for path-scoped rules
+    read_only: bool = False  # changes nothing, so it need not wait for such a rule to be read
+    target: Any = None  # the agent, or its name, that this transfers or delegates to
+    delegates: bool = False
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        if not _PORTABLE_NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.source or 'A tool'}: '{self.name}' cannot be a tool's name. Use up to 64 "
+                "ASCII letters, digits, '_' and '-', or rename it with tool(function, name=...)."
+            )
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        routes = self.target is not None and not self.delegates
+        return ToolSpec(self.name, self.description, dict(self.parameters), routes)
