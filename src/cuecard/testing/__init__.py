@@ -1,1 +1,5 @@
 """Test a prompt change like a code change."""
+
+from cuecard.testing.scripted import ScriptedModel, ScriptError, call
+
+__all__ = ["ScriptError", "ScriptedModel", "call"]

@@ -1,0 +1,138 @@
+"""An agent: an immutable definition that holds no run state."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+
+from cuecard.core.errors import ConfigError, StateError
+from cuecard.core.events import Branch
+from cuecard.core.files import place
+from cuecard.core.functions import MaybeAwaitable
+from cuecard.core.state import to_text
+from cuecard.models.base import Model, ModelSettings
+from cuecard.prompt.config import (
+    BasePromptManager,
+    InstructionProvider,
+    PromptText,
+    ReadonlyContext,
+    SystemPromptConfig,
+)
+from cuecard.tools.base import Tool, ToolContext
+
+PathLike = str | os.PathLike[str]
+Hook = Callable[[ToolContext], MaybeAwaitable[object]]
+
+
+@dataclass(frozen=True)
+class Retry:
+    """From `check_answer`: drop the answer, and ask again with `feedback` in the prompt."""
+
+    feedback: str
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A state key with a type, to which every value written is converted, and a default."""
+
+    type: Any = Any
+    default: Any = None
+
+    def convert(self, key: str, value: Any) -> Any:
+        if value is None:
+            return None
+        if self.type is str:
+            return to_text(value)
+        try:
+            if isinstance(value, str) and self.type is not Any and value.lstrip()[:1] in ("[", "{"):
+                value = msgspec.json.decode(value)
+            return msgspec.convert(value, self.type, strict=False)
+        except msgspec.DecodeError as error:
+            raise StateError(f"State key '{key}' cannot take {value!r:.80}: {error}.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """Only `name` is required. One agent serves any number of sessions at once."""
+
+    name: str
+    instruction: str | InstructionProvider | SystemPromptConfig | None = None
+    description: str = ""  # tells other agents when to hand over to this one
+    model: str | Model | None = None
+    tools: Sequence["Callable[..., Any] | Tool | Agent"] = ()  # an agent here is delegated to
+    sub_agents: Sequence["Agent"] = ()
+    _: KW_ONLY
+    # The prompt
+    prompt_manager: BasePromptManager | None = None
+    prompt_server: Any = None  # an MCP server for presets: a URL, a command or its JSON entry
+    memory: Callable[[ReadonlyContext], MaybeAwaitable[PromptText]] | None = None
+    planning: bool = False
+    staged: bool = False
+    skills: Sequence[PathLike] = ()
+    rules: Sequence[Any] = ()  # files and folders, or ready `Rules`
+    mcp_servers: Any = None  # the usual `mcpServers` mapping, or the path of a JSON file with one
+    guidance: Callable[[ToolContext], MaybeAwaitable[PromptText]] | None = None  # before each call
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    # The model and its answer
+    settings: ModelSettings | None = None
+    fallback_model: str | Model | None = None
+    output_type: Any = None
+    before_reasoning: Hook | None = None  # each time that the agent is entered
+    check_answer: Callable[[ToolContext, str], MaybeAwaitable[str | Retry | None]] | None = None
+    after_reasoning: Hook | None = None  # after its answer
+    # Routing
+    auto_transfer: bool = True  # offer transfers to its children, its parent and its siblings
+    entry: str | None = None  # a sub-agent that it passes straight to, calling no model itself
+    sticky: bool = True  # False sends the next turn to the root; on the root, every turn
+    # For the host
+    welcome: str | InstructionProvider | None = None
+    error_message: str | InstructionProvider | None = None  # shown when a turn fails
+    branches: Sequence[Branch] = ()  # those that its hooks can take
+    source: str = ""  # where it was defined
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        if not self.source:
+            caller = sys._getframe(2)
+            settle("source", place(caller.f_code.co_filename, caller.f_lineno))
+        for name in ("tools", "sub_agents", "skills", "rules", "branches"):
+            value = getattr(self, name) or ()
+            single = isinstance(value, str | os.PathLike) or not hasattr(value, "__iter__")
+            settle(name, (value,) if single else tuple(value))
+        settle("variables", MappingProxyType(dict(self.variables)))
+        if problem := self._problem():
+            raise ConfigError(f"{self.source}: agent '{self.name}' {problem}")
+
+    def _problem(self) -> str | None:
+        if not isinstance(self.name, str) or not self.name.strip() or "\n" in self.name:
+            return "needs a name: one line of text."
+        given = self.instruction
+        if not (given is None or isinstance(given, str | SystemPromptConfig) or callable(given)):
+            return "needs a string, a function or a SystemPromptConfig as its instruction."
+        if not all(isinstance(child, Agent) for child in self.sub_agents):
+            return "has something other than an Agent in sub_agents."
+        if not all(isinstance(item, Tool | Agent) or callable(item) for item in self.tools):
+            return "has something other than a function, a Tool or an Agent in tools."
+        if self.entry and self.entry not in {child.name for child in self.sub_agents}:
+            return f"has the entry '{self.entry}', which is not one of its sub_agents."
+        replaced = isinstance(given, SystemPromptConfig) and given.is_replacement
+        return self.replace_conflict() if replaced and not self.prompt_manager else None
+
+    def replace_conflict(self, *, inherited_rules: bool = False) -> str | None:
+        """Why this agent cannot have its whole prompt replaced, if it cannot."""
+        needs = [
+            n for n in ("planning", "rules", "skills", "memory", "guidance") if getattr(self, n)
+        ]
+        if not (needs or inherited_rules):
+            return None
+        return (
+            f"replaces its whole prompt, which leaves no place for "
+            f"{', '.join(needs) or 'the rules of the agents above it'}. "
+            "Use SystemPromptConfig(preset='minimal', append=...) instead."
+        )

@@ -1,0 +1,177 @@
+"""Running a user's tool or hook: its context, its confirmation, its timeout, and pausing it."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from cuecard.context.base import Parts
+from cuecard.core.errors import ConfigError, SessionError, ToolError
+from cuecard.core.events import ApprovalEvent
+from cuecard.core.functions import MaybeAwaitable, settle
+from cuecard.core.messages import ToolStatus
+from cuecard.core.state import to_json, to_text
+from cuecard.runtime.options import log, outer_suffix
+from cuecard.runtime.turn import Turn
+from cuecard.tools.base import Arguments, Outcome, Tool, ToolContext, ToolDeniedError
+
+T = TypeVar("T")
+DENIED = "Denied: the call was not confirmed, so nothing was run."
+
+
+class Paused(BaseException):
+    """A call needs a confirmation that nobody is here to give. A tool must not catch this."""
+
+    def __init__(self, approval: ApprovalEvent) -> None:
+        self.approval = approval
+
+
+class ToolTimeoutError(ToolError):
+    pass
+
+
+@dataclass(kw_only=True, slots=True)
+class RunContext(ToolContext):
+    """A `ToolContext` inside a turn."""
+
+    _turn: Turn
+    _calls: int = 0
+
+    async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
+        if self.explaining:
+            return None
+        turn, arguments = self._turn, arguments or {}
+        self._calls += 1
+        inner = context_for(turn, f"{self.call_id}.{self._calls}")
+        key = f"{inner.call_id} {tool.name}"
+        if key not in turn.replay.results:
+            try:
+                await confirm(turn, tool, arguments, inner.call_id)
+                value = await invoke(turn, tool, arguments, inner)
+            except (ConfigError, SessionError):
+                raise
+            except Exception as error:
+                turn.replay.results[key] = describe_failure(error)
+                raise
+            turn.replay.results[key] = "done", value
+            self.outcome = inner.outcome or self.outcome
+        status, value = turn.replay.results[key]
+        if status != "done":
+            raise (ToolDeniedError if status == "denied" else ToolError)(value)
+        return value
+
+    async def find_tool(self, name: str) -> Tool | None:
+        parts = Parts()
+        for member in self._turn.member.lineage:
+            if member.mcp:
+                await member.mcp.contribute(self, parts)
+        return next((tool for tool in parts.tools if tool.name == name), None)
+
+
+def context_for(turn: Turn, call_id: str = "") -> RunContext:
+    return RunContext(
+        state=turn.state,
+        call_id=call_id,
+        explaining=turn.explaining,
+        notes=turn.progress.notes,
+        events=turn.events,
+        _turn=turn,
+        **turn.context_fields(turn.frame.agent),
+    )
+
+
+def decision_key(approval: ApprovalEvent) -> str:
+    """A yes holds for these arguments only."""
+    return f"{approval.call_id} {approval.name} {approval.arguments}"
+
+
+async def confirm(turn: Turn, tool: Tool, arguments: Arguments, call_id: str) -> None:
+    """Return if the call may run. Otherwise raise `ToolDeniedError`, or `Paused`."""
+    if not tool.confirm:
+        return
+    approval = ApprovalEvent(
+        turn.frame.agent,
+        call_id,
+        tool.name,
+        to_text(arguments),
+        "user" if tool.confirm == "user" else "operator",
+        await settle(tool.preview(arguments)) if tool.preview else "",
+    )
+    key = decision_key(approval)
+    if key not in turn.replay.decisions:
+        if not (approve := turn.options.get("approve") or turn.policy.approve):
+            raise Paused(approval)
+        turn.replay.decisions[key] = await settle(approve(approval)) is True
+    if not turn.replay.decisions[key]:
+        raise ToolDeniedError(DENIED)
+
+
+async def invoke(turn: Turn, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
+    seconds = tool.timeout or turn.policy.tool_timeout
+    token = outer_suffix.set(turn.suffix)
+    deadline = asyncio.timeout(None if seconds == float("inf") else seconds)
+    try:
+        with turn.tracer.tool(tool.name, context.call_id):
+            async with deadline:
+                return await tool.run(arguments, context)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise ToolTimeoutError(
+            f"Interrupted: no result after {seconds:g} seconds. It may have had effects."
+        ) from None
+    finally:
+        outer_suffix.reset(token)
+
+
+def describe_failure(error: Exception) -> tuple[ToolStatus, str]:
+    if isinstance(error, ToolDeniedError):
+        return "denied", str(error)
+    if isinstance(error, ToolTimeoutError):
+        return "interrupted", str(error)
+    if isinstance(error, ToolError):
+        return "failed", f"Error: {error}"
+    log.info("A tool raised an exception.", exc_info=error)
+    return "failed", f"Error: {type(error).__name__}: {error}"
+
+
+@contextmanager
+def replayable(turn: Turn) -> Iterator[None]:
+    """If the block pauses, remember how to put the state back for its second run."""
+    before = turn.state.encoded()
+    try:
+        yield
+    except Paused:
+        after = turn.state.encoded()
+        turn.replay.undo = {
+            k: before.get(k) for k in before | after if before.get(k) != after.get(k)
+        }
+        raise
+
+
+def storable(value: Any) -> Any:
+    try:
+        return msgspec.json.decode(to_json(value))
+    except (TypeError, ValueError):
+        return to_text(value)
+
+
+async def run_hook(
+    turn: Turn, hook: Callable[..., MaybeAwaitable[T]], *arguments: Any
+) -> tuple[T, Outcome | None]:
+    """What a hook returned, and what it asked to happen next."""
+    context = context_for(turn, f"hook-{turn.progress.hooks_run}")
+    try:
+        with replayable(turn):
+            value = await settle(hook(context, *arguments))
+    except Paused:
+        raise  # it keeps its id for its second run
+    except BaseException:
+        turn.progress.hooks_run += 1
+        raise
+    turn.progress.hooks_run += 1
+    await turn.flush()
+    return value, context.outcome

@@ -1,0 +1,224 @@
+"""A tree of agents, resolved once: what each inherits, its tools, its sources, its model."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from cuecard.context.base import PromptServer, Source
+from cuecard.core.errors import ConfigError, did_you_mean
+from cuecard.core.events import Branch
+from cuecard.models import resolve_model
+from cuecard.models.base import Model, ModelSettings
+from cuecard.prompt.config import MCP_PROMPT_NAMES, SystemPromptConfig
+from cuecard.prompt.template import Template
+from cuecard.runtime.agent import Agent, Variable
+from cuecard.runtime.routing import delegate_to, name_of, transfer_to
+from cuecard.tools.base import Tool
+from cuecard.tools.function import tool
+from cuecard.tools.shapes import Shape, as_object, shape_of
+
+_PRESETS = {*MCP_PROMPT_NAMES, *MCP_PROMPT_NAMES.values()}
+
+
+class Member:
+    """An agent in its place in the tree."""
+
+    def __init__(self, team: "Team", agent: Agent, parent: "Member | None") -> None:
+        self.team, self.agent, self.parent, self.name = team, agent, parent, agent.name
+        self.lineage: list[Member] = [self, *(parent.lineage if parent else ())]
+        self.settings: ModelSettings = self._inherited("settings") or ModelSettings()
+        authors = (m.agent for m in self.lineage if m.agent.instruction or m.agent.prompt_manager)
+        self.config = _config_of(next(authors, agent))
+        text = self.config.append
+        self.template = Template(text, self.config.source) if isinstance(text, str) else None
+        self.tools: dict[str, Tool] = {}
+
+        if self.config.is_replacement:
+            self.check_replaceable()
+        elif (preset := self.config.preset) and not (
+            preset in _PRESETS or self._inherited("prompt_server")
+        ):
+            raise self._error(
+                f"has the preset '{preset}', which is not built in, and no prompt_server to "
+                f"fetch it from.{did_you_mean(preset, MCP_PROMPT_NAMES)}"
+            )
+
+    def _inherited(self, field: str) -> Any:
+        return next((value for m in self.lineage if (value := getattr(m.agent, field))), None)
+
+    def _error(self, problem: str) -> ConfigError:
+        return ConfigError(f"{self.agent.source}: agent '{self.name}' {problem}")
+
+    def check_replaceable(self) -> None:
+        if problem := self.agent.replace_conflict(inherited_rules=bool(self._inherited("rules"))):
+            raise self._error(problem)
+
+    def bind_tools(self) -> None:
+        own = [_as_tool(item) for item in self.agent.tools]
+        explicit = {name_of(t.target) for t in own if t.target is not None}
+        automatic = [transfer_to(name) for name in self._neighbours() if name not in explicit]
+        for item in (*own, *automatic):
+            if item.name in self.tools:
+                raise self._error(f"has two tools named '{item.name}'.")
+            if item.target is not None:
+                target = self.team[name_of(item.target)].agent
+                default = target.description or f"Hand over to {target.name}."
+                item = replace(item, description=item.description or default)
+            self.tools[item.name] = item
+
+    def _neighbours(self) -> Iterator[str]:
+        if not self.agent.auto_transfer:
+            return
+        yield from (child.name for child in self.agent.sub_agents)
+        if self.parent and self.agent in self.parent.agent.sub_agents:
+            yield self.parent.name
+            yield from (s.name for s in self.parent.agent.sub_agents if s is not self.agent)
+
+    @property
+    def named_model(self) -> str | Model | None:
+        """With none, the keys in the environment choose. `explain` then needs no model."""
+        return self.team.override or self._inherited("model") or os.environ.get("CUECARD_MODEL")
+
+    @cached_property
+    def model(self) -> Model:
+        return self.team.model(self.named_model)
+
+    @cached_property
+    def fallback(self) -> Model | None:
+        named = self._inherited("fallback_model")
+        return self.team.model(named) if named else None
+
+    @cached_property
+    def output(self) -> Shape | None:
+        try:
+            kind = self.agent.output_type
+            return None if kind in (None, str) else as_object(shape_of(kind))
+        except TypeError as error:
+            raise self._error(f"has an output_type that JSON cannot express: {error}") from None
+
+    # These import late, so that an agent pays only for what it uses.
+
+    @cached_property
+    def rules(self) -> Source | None:
+        """Its own rules, after those of every agent above it."""
+        if not (given := [rule for m in reversed(self.lineage) for rule in m.agent.rules]):
+            return None
+        if self.parent and not self.agent.rules:
+            return self.parent.rules
+        from cuecard.context.rules import Rules
+
+        return Rules(given)
+
+    @cached_property
+    def mcp(self) -> Source | None:
+        if not self.agent.mcp_servers:
+            return None
+        from cuecard.context.mcp import McpServers
+
+        return McpServers(self.agent.mcp_servers)
+
+    @cached_property
+    def prompt_server(self) -> PromptServer | None:
+        if not self.agent.prompt_server:
+            return self.parent.prompt_server if self.parent else None
+        from cuecard.context.mcp import McpPrompts
+
+        return McpPrompts(self.agent.prompt_server)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        sources = [self.mcp]
+        if self.agent.skills:
+            from cuecard.context.skills import Skills
+
+            sources.append(Skills(self.agent.skills))
+        return [source for source in (*sources, self.rules) if source]
+
+
+class Team:
+    """Every agent that a run can reach from `root`, by name."""
+
+    def __init__(self, root: Agent, model: str | Model | None = None) -> None:
+        self.override = model
+        self.members: dict[str, Member] = {}
+        self.variables: dict[str, Variable] = {}
+        self._models: dict[str | None, Model] = {}
+        self.root = self._add(root, None)
+        pending = list(self.members.values())
+        for member in pending:  # agents that only a tool names join below that tool's owner
+            for item in member.agent.tools:
+                target = item.target if isinstance(item, Tool) else item
+                if isinstance(target, Agent) and not self._has(target):
+                    known = len(self.members)
+                    self._add(target, member)
+                    pending += list(self.members.values())[known:]
+        for member in pending:
+            member.bind_tools()
+
+    def _has(self, agent: Agent) -> bool:
+        return agent.name in self.members and self.members[agent.name].agent is agent
+
+    def _add(self, agent: Agent, parent: Member | None) -> Member:
+        if other := self.members.get(agent.name):
+            raise ConfigError(
+                f"{agent.source}: the name '{agent.name}' is already taken by the agent at "
+                f"{other.agent.source}. Each agent of a tree needs its own."
+            )
+        member = self.members[agent.name] = Member(self, agent, parent)
+        self.variables |= agent.variables
+        for child in agent.sub_agents:
+            self._add(child, member)
+        return member
+
+    def __getitem__(self, name: str) -> Member:
+        if name not in self.members:
+            hint = did_you_mean(name, self.members) or f" There are: {', '.join(self.members)}."
+            raise ConfigError(f"{self.root.agent.source}: there is no agent '{name}'.{hint}")
+        return self.members[name]
+
+    def model(self, choice: str | Model | None) -> Model:
+        if isinstance(choice, Model):
+            return choice
+        if choice not in self._models:
+            self._models[choice] = resolve_model(choice)
+        return self._models[choice]
+
+    def convert(self, key: str, value: Any) -> Any:
+        return self.variables[key].convert(key, value) if key in self.variables else value
+
+    def branches(self) -> list[Branch]:
+        """Every way that a conversation can go."""
+        found: list[Branch] = []
+        for member in self.members.values():
+            found += member.agent.branches
+            for item in member.tools.values():
+                found += filter(
+                    None, (route_branch(member.name, item), guard_branch(member.name, item))
+                )
+        return list(dict.fromkeys(found))
+
+
+def route_branch(agent: str, item: Tool) -> Branch | None:
+    if item.target is None:
+        return None
+    return Branch(
+        "delegation" if item.delegates else "transition", agent, name_of(item.target), item.source
+    )
+
+
+def guard_branch(agent: str, item: Tool) -> Branch | None:
+    return Branch("guard", agent, item.name, item.source) if item.when else None
+
+
+def _as_tool(item: Any) -> Tool:
+    if isinstance(item, Agent):
+        return delegate_to(item)
+    return item if isinstance(item, Tool) else tool(item)
+
+
+def _config_of(agent: Agent) -> SystemPromptConfig:
+    given = agent.prompt_manager.get_prompt if agent.prompt_manager else agent.instruction
+    config = given if isinstance(given, SystemPromptConfig) else SystemPromptConfig(append=given)
+    return config if config.source else replace(config, source=agent.source)
