@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.local
+	$(BIN)/cuecard explain examples/assistant.yaml $(ASSISTANT)
+	$(BIN)/cuecard run "What is a cue card?" --agent examples/assistant.yaml --model local $(ASSISTANT)
+	$(BIN)/python examples/switch_personas.py
+
+ASSISTANT := --state user_name=Alex --append-system-prompt "Answer in two sentences."
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(INSTALL) uv
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py setup all
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/layout_search.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# `.venv/.NAME` marks that the extra NAME is installed.
+$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[$*]"
+	touch $@
