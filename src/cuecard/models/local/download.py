@@ -9,7 +9,8 @@ from pathlib import Path
 
 import huggingface_hub as hub
 from filelock import FileLock, Timeout
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, HTTPError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.utils.tqdm import silent_tqdm
 
 from cuecard.core.errors import ConfigError, ModelError
 from cuecard.models.local import catalog, convert
@@ -108,7 +109,7 @@ def _download(repo: str, file: str) -> Path:
         size = hub.get_hf_file_metadata(hub.hf_hub_url(repo, file)).size or 0
         if large := file.endswith((".gguf", ".safetensors")):
             _say(f"Downloading {file} from {repo} ({size / 1e6:,.0f} MB, only this once).")
-        bar = None if large else hub.utils.silent_tqdm
+        bar = None if large else silent_tqdm
         return Path(hub.hf_hub_download(repo, file, tqdm_class=bar))
 
 
@@ -120,7 +121,7 @@ def _hub_errors(repo: str) -> Iterator[None]:
         raise ConfigError(
             f"'{repo}' is neither a hub repository (OWNER/NAME) nor the path of a .gguf file."
         ) from None
-    except (OSError, HTTPError) as error:
+    except Exception as error:  # the hub's two transports share no narrower class
         status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
         if status in (401, 403, 404, 410, 451):
             raise RefusedError(

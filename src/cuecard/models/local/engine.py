@@ -25,6 +25,7 @@ class Serving(msgspec.Struct, frozen=True, tag=True):
     key: str
     context_window: int
     takes_tools: bool
+    is_tiny: bool  # it needs a short leash
 
     def __repr__(self) -> str:
         return f"Serving({self.address})"  # without the key
@@ -76,8 +77,8 @@ class Engine:
             self.ready.set_result(_error(answer, code))
 
 
-def _error(answer: Failed | None, code: int) -> CuecardError:
-    if answer:
+def _error(answer: Serving | Failed | None, code: int) -> CuecardError:
+    if isinstance(answer, Failed):
         return (ConfigError if answer.is_config else ModelError)(answer.message)
     if code in ILLEGAL_INSTRUCTION:
         return ConfigError(

@@ -23,11 +23,12 @@ from cuecard.models.local.engine import Failed, Serving
 
 CONTEXT_TOKENS = 16384
 PROMPT_CACHE_MIB = 2048
+TINY_BYTES = 10**9
 
 
 def main(spec: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C in a chat cancels a turn, not the engine
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding removes a partial download
+    signal.signal(signal.SIGTERM, _unwind)
     answer = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     try:
@@ -51,6 +52,12 @@ def main(spec: str) -> None:
         catalog.remember(spec, msgspec.structs.replace(weights, takes_tools=serving.takes_tools))
     answer.write(msgspec.json.encode(serving) + b"\n")
     watch.join()
+
+
+def _unwind(*_: object) -> None:
+    """Exit by an exception, so that a partial download is removed."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.exit()
 
 
 def _end_with_parent() -> None:
@@ -119,11 +126,13 @@ def _describe(address: str, key: str) -> Serving:
     connection.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
     props = msgspec.json.decode(connection.getresponse().read())
     connection.close()
+    takes_tools = props["chat_template_caps"]["supports_tools"]
     return Serving(
         address=address,
         key=key,
         context_window=props["default_generation_settings"]["n_ctx"],
-        takes_tools=props["chat_template_caps"]["supports_tools"],
+        takes_tools=takes_tools,
+        is_tiny=not takes_tools and os.path.getsize(props["model_path"]) < TINY_BYTES,
     )
 
 
