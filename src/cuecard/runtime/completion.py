@@ -148,7 +148,8 @@ async def _with_retries(
 async def _stream(turn: Turn, model: Model, request: Request, live: bool) -> tuple[str, Reply]:
     agent, reply = request.agent, None
     pieces = turn.partial if live else []
-    async with aclosing(model.stream(request)) as stream:
+    stand_in = turn.options.get("call_model")
+    async with aclosing(stand_in(model, request) if stand_in else model.stream(request)) as stream:
         async for piece in stream:
             if isinstance(piece, Reply):
                 reply = piece

@@ -116,6 +116,8 @@ async def invoke(turn: Turn, tool: Tool, arguments: Arguments, context: ToolCont
     try:
         with turn.tracer.tool(tool.name, context.call_id):
             async with deadline:
+                if stand_in := turn.options.get("call_tool"):
+                    return await stand_in(tool, arguments, context)
                 return await tool.run(arguments, context)
     except TimeoutError:
         if not deadline.expired():

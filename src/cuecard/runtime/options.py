@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
@@ -16,8 +17,10 @@ from cuecard.core.files import read_text
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.messages import AssistantMessage, Attachment, Image, Message, UserMessage
 from cuecard.core.prompts import NOT_STORED, Section
+from cuecard.models.base import Model, Reply, Request
 from cuecard.prompt.config import ReadonlyContext
 from cuecard.runtime.agent import PathLike
+from cuecard.tools.base import Arguments, Tool, ToolContext
 
 log = logging.getLogger("cuecard")
 
@@ -27,7 +30,7 @@ EscalationHandler = Callable[[ReadonlyContext, str], MaybeAwaitable[bool | None]
 
 SUFFIX_VARIABLE = "CUECARD_APPEND_SYSTEM_PROMPT"
 # Set while a tool runs, so that an agent which the tool starts gets the suffix too.
-outer_suffix: ContextVar[Section | None] = ContextVar("outer_suffix", default=None)
+outer_suffix: ContextVar[Section | None] = ContextVar("outer_suffix")
 
 
 class RunOptions(TypedDict, total=False):
@@ -43,6 +46,9 @@ class RunOptions(TypedDict, total=False):
     approvals: Mapping[str, bool] | None  # the answer to a paused turn, by call id
     idempotency_key: str | None  # a repeated key gives the first answer again
     trace: bool  # also yield `call` and `branch` events
+    # Called in place of `model.stream` and `tool.run`, so that a test can watch or stand in.
+    call_model: Callable[[Model, Request], AsyncGenerator[str | Reply, None]]
+    call_tool: Callable[[Tool, Arguments, ToolContext], Awaitable[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +71,8 @@ def resolve_suffix(given: str | None) -> Section | None:
     """The one-off suffix: `given`, or else the environment's. Either may be `@file`."""
     source = "--append-system-prompt"
     if given is None:
-        if inherited := outer_suffix.get():
-            return inherited
+        with suppress(LookupError):
+            return outer_suffix.get()  # even if that run has none
         given, source = os.environ.get(SUFFIX_VARIABLE, ""), SUFFIX_VARIABLE
     if given.startswith("@") and (path := os.path.expanduser(given[1:].strip())):
         try:

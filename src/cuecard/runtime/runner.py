@@ -16,6 +16,7 @@ from cuecard.core.state import Changes, to_json
 from cuecard.models.base import Model
 from cuecard.runtime import lifecycle
 from cuecard.runtime.agent import Agent
+from cuecard.runtime.compose import gather
 from cuecard.runtime.emitting import events_of
 from cuecard.runtime.options import (
     Approver,
@@ -27,11 +28,12 @@ from cuecard.runtime.options import (
     parse_messages,
     resolve_suffix,
 )
-from cuecard.runtime.progress import load_progress
+from cuecard.runtime.progress import Frame, load_progress
 from cuecard.runtime.team import Team
 from cuecard.runtime.turn import Turn
 from cuecard.sessions.base import Lease, SessionKey, SessionService
 from cuecard.sessions.memory import InMemorySessionService
+from cuecard.tools.base import Tool
 
 T = TypeVar("T")
 PHASES = ("reason", "task_execution", "review", "response")
@@ -135,6 +137,14 @@ class Runner:
         rehearsal = await self._snapshot(options)
         rehearsal.replacement, incoming = parse_messages(messages)
         return await _unwatched(lifecycle.rehearse, rehearsal, incoming, agent, phase)
+
+    async def tools(self, agent: str | None = None, **options: Unpack[RunOptions]) -> list[Tool]:
+        """All the tools of an agent, those from its sources and those behind a guard included."""
+        turn = await self._snapshot(options)
+        turn.explaining = True
+        lifecycle.merge_state(turn)
+        turn.progress.frames = [Frame(self._team[agent or self.agent.name].name)]
+        return list((await gather(turn))[1].values())
 
     async def welcome(self, **options: Unpack[RunOptions]) -> str:
         """What to greet the user with, if anything. It is not part of the history."""
