@@ -5,21 +5,30 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cuecard.core.errors import SessionError
+
 if TYPE_CHECKING:
     from cuecard.sessions.base import Session, SessionInfo, SessionKey, SessionService
     from cuecard.sessions.memory import InMemorySessionService
+    from cuecard.sessions.postgres import PostgresSessionService
+    from cuecard.sessions.sqlite import SqliteSessionService
 
 __all__ = [
     "InMemorySessionService",
+    "PostgresSessionService",
     "Session",
     "SessionInfo",
     "SessionKey",
     "SessionService",
+    "SqliteSessionService",
     "home",
+    "open_store",
 ]
 
 _MODULES = {
     "InMemorySessionService": "memory",
+    "PostgresSessionService": "postgres",
+    "SqliteSessionService": "sqlite",
 }
 
 
@@ -36,3 +45,24 @@ def home() -> Path:
     from platformdirs import user_data_path
 
     return user_data_path("cuecard", appauthor=False)
+
+
+def open_store(location: str | None) -> "SessionService":
+    """The store that `--store` names: a SQLite file (or the default), `memory`, or PostgreSQL."""
+    scheme, is_url, _ = (location or "").partition("://")
+    if location in ("memory", ":memory:"):
+        from cuecard.sessions.memory import InMemorySessionService
+
+        return InMemorySessionService()
+    if not is_url:
+        from cuecard.sessions.sqlite import SqliteSessionService
+
+        return SqliteSessionService(location or None)
+    if location and scheme in ("postgresql", "postgres"):
+        from cuecard.sessions.postgres import PostgresSessionService
+
+        return PostgresSessionService(location)
+    raise SessionError(  # without the rest of the address, which may hold a password
+        f"There is no session store for '{scheme}://' addresses. "
+        "Give the path of a SQLite file, 'memory', or a postgresql:// address."
+    )

@@ -15,10 +15,15 @@ def busy(key: SessionKey, waited: float) -> SessionError:
     )
 
 
-def wake(waiter: asyncio.Future[None]) -> bool:
+def _wake(waiter: asyncio.Future[None]) -> bool:
     """Resume a task from any thread. False if its event loop is gone."""
+
+    def resume() -> None:
+        if not waiter.done():
+            waiter.set_result(None)
+
     try:
-        waiter.get_loop().call_soon_threadsafe(lambda: waiter.done() or waiter.set_result(None))
+        waiter.get_loop().call_soon_threadsafe(resume)
     except RuntimeError:
         return False
     return True
@@ -56,6 +61,6 @@ class TurnQueues:
         with self._lock:
             queue = self._waiting[key]
             while queue:
-                if wake(queue.popleft()):
+                if _wake(queue.popleft()):
                     return
             del self._waiting[key]

@@ -1,7 +1,8 @@
 """What every store does alike: ids, titles, scopes, and creating and deleting sessions."""
 
+import os
+import re
 import time
-import uuid
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -21,18 +22,17 @@ from cuecard.sessions.queues import TurnQueues
 MAX_NAME_LENGTH = 512  # at four bytes a character, it still fits an entry of a PostgreSQL index
 TITLE_LENGTH = 80
 WAIT_SECONDS = 600.0
+_NAME = re.compile(rf"[^\0\ud800-\udfff]{{1,{MAX_NAME_LENGTH}}}")
 
 Owner = tuple[str | None, ...]  # of a state key: (app), (app, user) or (app, user, session)
 
 
 def check_name(what: str, name: object) -> None:
-    if isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and "\0" not in name:
-        if name.isascii() or name.encode(errors="replace").decode() == name:
-            return
-    raise SessionError(
-        f"{what} {name!r:.60} cannot be used. "
-        f"Give 1 to {MAX_NAME_LENGTH} characters of Unicode text, without NUL."
-    )
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise SessionError(
+            f"{what} {name!r:.60} cannot be used. "
+            f"Give 1 to {MAX_NAME_LENGTH} characters of Unicode text, without NUL."
+        )
 
 
 def checked(key: SessionKey) -> SessionKey:
@@ -151,7 +151,7 @@ class Store(SessionService):
         session_id: str | None = None,
         state: Mapping[str, Any] | None = None,
     ) -> Session:
-        session_id = uuid.uuid4().hex if session_id is None else session_id
+        session_id = os.urandom(16).hex() if session_id is None else session_id
         key = checked(SessionKey(app_name, user_id, session_id))
         changes: Changes = {}
         for name, value in (state or {}).items():
