@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from cuecard.core.errors import CuecardError
+from cuecard.core.errors import ConfigError
 from cuecard.script.source import Source, quote
 from cuecard.script.tree import Constant, Expression, Operation, Reference, Text
 from cuecard.script.values import as_number, show
@@ -24,8 +24,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-class ScriptError(CuecardError):
-    """A statement or an action of a running script failed."""
+class ScriptError(ConfigError):
+    """A running script failed. No model could mend that, so it ends the turn."""
 
 
 class Evaluator:

@@ -38,7 +38,7 @@ def convert(declared: str, value: Any) -> Any:
         return None
     if kind == "string":
         return show(value)
-    meant = _decoded(value.lower() if kind == "boolean" and isinstance(value, str) else value)
+    meant = decoded(value.lower() if kind == "boolean" and isinstance(value, str) else value)
     if kind == "object":  # any structure
         return meant if isinstance(meant, dict | list) else value
     if kind == "array" and isinstance(meant, list | tuple):
@@ -69,7 +69,8 @@ def show(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else to_text(value)
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
+    """What a text stands for if it is JSON, and otherwise the value itself."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             return msgspec.json.decode(value)

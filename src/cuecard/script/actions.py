@@ -1,0 +1,154 @@
+"""Binds a script's actions to functions, tools, canned outputs or mocks."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from cuecard.core.errors import ConfigError, ToolError, did_you_mean
+from cuecard.core.functions import settle
+from cuecard.core.state import to_json, to_text
+from cuecard.script.evaluator import ScriptError
+from cuecard.script.source import Source
+from cuecard.script.tree import Action
+from cuecard.script.values import convert, decoded, split_type
+from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.tools.function import tool
+
+Outputs = dict[str, Any]
+Implementation = Callable[[Arguments, ToolContext], Awaitable[Any]]
+
+_SAMPLES = {
+    "number": 1,
+    "integer": 1,
+    "boolean": True,
+    "object": {"mock": True},
+    "date": "2000-01-01",
+    "time": "12:00:00",
+    "datetime": "2000-01-01T12:00:00Z",
+    "timestamp": "2000-01-01T12:00:00Z",
+}
+
+
+def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -> Tool:
+    """A tool that takes an action's inputs and gives its outputs, each of its declared type."""
+    where = source.where(action.at)
+    names = list(filter(None, [action.target, action.target.partition("://")[2], action.name]))
+
+    async def unbound(arguments: Arguments, context: ToolContext) -> Any:
+        for name in names:
+            if served := await context.find_tool(name):
+                return await _of_tool(served)(arguments, context)
+        if not mock:
+            raise ScriptError(
+                f"{where}: nothing is bound to the action '{action.name}' ({names[0]})."
+                f"{did_you_mean(action.name, given)} Give a function or canned outputs of that "
+                "name with --actions FILE or load_agent(path, actions=...), or try the script "
+                "with --mock-actions."
+            )
+        context.notice("mock_action", f"{where}: '{action.name}' gave mock outputs.")
+        return {name: sample(output.type, name) for name, output in action.outputs.items()}
+
+    implementation: Implementation = unbound
+    if key := next((name for name in names if name in given), None):
+        try:
+            implementation = _implementation(action, given[key])
+        except ConfigError as error:
+            source.error(action.at, f"'{key}' cannot serve this action: {error}")
+
+    async def run(arguments: Arguments, context: ToolContext) -> Outputs:
+        result = await implementation(arguments, context)
+        try:
+            outputs = _outputs(action, result)
+        except (TypeError, ValueError) as error:
+            raise ScriptError(f"{where}: '{action.name}' ran, but {error}.") from None
+        if action.outputs and result and not outputs:
+            declared = ", ".join(action.outputs)
+            context.notice("no_outputs", f"{where}: '{action.name}' gave none of: {declared}.")
+        return outputs
+
+    return Tool(
+        name=action.name,
+        description=action.description,
+        run=run,
+        confirm="user" if action.confirm else False,
+        source=where,
+    )
+
+
+def sample(declared: str, name: str) -> Any:
+    kind, item = split_type(declared)
+    if kind == "array":
+        return [sample(item, name)]
+    return _SAMPLES.get(declared) or _SAMPLES.get(kind) or f"[mock {name}]"
+
+
+def _implementation(action: Action, given: Any) -> Implementation:
+    if isinstance(given, Tool):
+        return _of_tool(given)
+    if callable(given):
+        return _of_function(action, given)
+    if not isinstance(given, Mapping):
+        raise ConfigError("it is not a function, a Tool or a mapping of outputs.")
+
+    async def canned(arguments: Arguments, context: ToolContext) -> Outputs:
+        return dict(given)
+
+    return canned
+
+
+def _of_tool(served: Tool) -> Implementation:
+    async def call(arguments: Arguments, context: ToolContext) -> Any:
+        if served.when and not await settle(served.when(context)):
+            raise ToolError(f"'{served.name}' is not available now.")
+        present = {name: value for name, value in arguments.items() if value is not None}
+        return await context.call_tool(served, _parsed(served, present))
+
+    return call
+
+
+def _of_function(action: Action, function: Callable[..., Any]) -> Implementation:
+    """A function takes the inputs that it names. One with no value gets its default, or None."""
+    wrapped = tool(function, name=action.name)
+    named, needed = wrapped.parameters["properties"], wrapped.parameters.get("required", ())
+    for name in needed:
+        if name not in action.inputs:
+            hint = did_you_mean(name, action.inputs)
+            raise ConfigError(f"'{name}' at {wrapped.source} is not one of its inputs.{hint}")
+    parameters = inspect.signature(function).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+    async def call(arguments: Arguments, context: ToolContext) -> Any:
+        own = {n: arguments.get(n) for n in named if n in needed or arguments.get(n) is not None}
+        return await wrapped.run((arguments if takes_any else {}) | _parsed(wrapped, own), context)
+
+    return call
+
+
+def _parsed(served: Tool, arguments: Arguments) -> Arguments:
+    try:
+        return served.parse(to_text(arguments))
+    except ValueError as error:
+        raise ToolError(f"'{served.name}' was not run, since an input is wrong: {error}") from None
+
+
+def _outputs(action: Action, result: Any) -> Outputs:
+    """Only what is declared, if anything is: the rest was never meant for the script or a model."""
+    value = msgspec.json.decode(to_json(result))
+    if value is None:
+        return {}
+    if not isinstance(outputs := decoded(value), dict):  # an MCP tool answers in text
+        if len(action.outputs) > 1:
+            raise ValueError(f"gave one value. Return a mapping of: {', '.join(action.outputs)}")
+        outputs = {next(iter(action.outputs), "result"): value}
+    if not action.outputs:
+        return outputs
+    converted = {}
+    for name, declared in action.outputs.items():
+        try:
+            if name in outputs:
+                converted[name] = convert(declared.type, outputs[name])
+        except ValueError as error:
+            raise ValueError(f"its output '{name}' is wrong: {error}") from None
+    return converted
