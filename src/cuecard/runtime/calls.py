@@ -185,10 +185,11 @@ def add_result(turn: Turn, frame: Frame, call: ToolCall, status: ToolStatus, tex
 def abandon_calls(turn: Turn) -> None:
     """End a turn that was cancelled, crashed or left paused, with a result for every call."""
     progress = turn.progress
+    # A call that waits for a yes has done nothing, nor has one whose first inner call waits.
     asked = progress.approval.call_id if progress.approval else None
     for frame in reversed(progress.frames):
         for call in turn.open_calls(frame):
-            if call.id == asked:
+            if asked in (call.id, f"{call.id}.1"):
                 add_result(
                     turn, frame, call, "denied", "Denied: the conversation moved on instead."
                 )
@@ -196,6 +197,6 @@ def abandon_calls(turn: Turn) -> None:
                 add_result(turn, frame, call, "interrupted", INTERRUPTED)
             else:
                 add_result(turn, frame, call, "not_started", NOT_STARTED)
-    if progress.approval:
-        progress.hooks_run += 1  # a paused hook's id is not used again
+    if progress.frames:
+        progress.hooks_run += 1  # the id of a hook that was under way is not used again
     progress.frames, progress.running, progress.approval, progress.replay = [], [], None, None

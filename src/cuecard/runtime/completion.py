@@ -167,5 +167,4 @@ async def _stream(turn: Turn, model: Model, request: Request, live: bool) -> tup
 async def show(turn: Turn, text: str) -> None:
     """Begin a message to the user, a paragraph after the turn's last."""
     spoke, turn.has_spoken = turn.has_spoken, True
-    agent = turn.frame.agent if turn.progress.frames else turn.team.root.name
-    await emit(TextEvent(agent, f"\n\n{text}" if spoke else text))
+    await emit(TextEvent(turn.speaker, f"\n\n{text}" if spoke else text))

@@ -39,6 +39,7 @@ class RunContext(ToolContext):
 
     _turn: Turn
     _calls: int = 0
+    _is_hook: bool = False
 
     async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
         if self.explaining:
@@ -50,6 +51,8 @@ class RunContext(ToolContext):
         if key not in turn.replay.results:
             try:
                 await confirm(turn, tool, arguments, inner.call_id)
+                if self._is_hook:  # no save has yet said that this turn may have had effects
+                    await turn.store()
                 value = await invoke(turn, tool, arguments, inner)
             except (ConfigError, SessionError):
                 raise
@@ -165,7 +168,8 @@ async def run_hook(
     turn: Turn, hook: Callable[..., MaybeAwaitable[T]], *arguments: Any
 ) -> tuple[T, Outcome | None]:
     """What a hook returned, and what it asked to happen next."""
-    context = context_for(turn, f"hook-{turn.progress.hooks_run}")
+    context = context_for(turn, f"{turn.key.session_id}-hook-{turn.progress.hooks_run}")
+    context._is_hook = True
     try:
         with replayable(turn):
             value = await settle(hook(context, *arguments))

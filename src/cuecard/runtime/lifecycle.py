@@ -37,8 +37,7 @@ async def take_turn(turn: Turn, incoming: list[Message]) -> None:
     except BaseException as error:
         await _give_up(turn, error, start)
         raise
-    await turn.save()
-    await turn.flush()  # what ends a turn is announced once it is stored
+    await turn.save()  # what ends a turn is announced once it is stored
 
 
 async def _begin(turn: Turn, incoming: list[Message]) -> bool:
@@ -67,7 +66,7 @@ async def _begin(turn: Turn, incoming: list[Message]) -> bool:
     turn.user_content = latest_request(turn)
     if progress.status == "human":
         await turn.save()
-        await emit(HandoverEvent(progress.active or turn.team.root.name, "waiting"))
+        await emit(HandoverEvent(turn.speaker, "waiting"))
         return False
     progress.frames = [Frame(await _first_agent(turn))]
     progress.unfinished = True
@@ -155,14 +154,16 @@ async def _repeat(turn: Turn, request: UserMessage) -> None:
 async def _give_up(turn: Turn, error: BaseException, start: int) -> None:
     """Store what is true of a turn that failed or was cancelled."""
     failed = isinstance(error, Exception)
-    agent = turn.frame.agent if turn.progress.frames else ""
+    agent = turn.speaker
+    turn.progress.unfinished = [frame.stage for frame in turn.progress.frames] != ["after"]
     abandon_calls(turn)
     if turn.partial and not failed:
         turn.add(AssistantMessage("".join(turn.partial) + " [interrupted]", agent=agent))
     elif failed and not any(isinstance(m, AssistantMessage) for m in turn.messages[start:]):
         turn.forget_unsaved()  # it can be sent again, and one too large cannot block the session
     try:
-        await turn.store()
+        if turn.messages or turn.records:  # else there is no session worth keeping
+            await turn.store()
     except CuecardError as second:  # the next turn mends the session from its last save
         log.debug("The failed turn could not be stored: %s", second)
     if failed and (text := await host_text(turn, turn.team.root.agent.error_message)):

@@ -129,6 +129,7 @@ def parse_messages(messages: Messages) -> tuple[str | None, list[Message]]:
             system = text
         else:
             raise ConfigError(f"messages[{index}] is a system message. Only the first can be.")
-    if not parsed or not isinstance(parsed[-1], UserMessage):
+    # A system message alone can go with the approvals that resume a turn.
+    if not (isinstance(parsed[-1], UserMessage) if parsed else system is not None):
         raise ConfigError("messages must end with a user message.")
     return system, parsed

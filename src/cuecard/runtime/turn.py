@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
+from cuecard.core.errors import SessionError
 from cuecard.core.events import BranchEvent, Event, NoticeEvent, StateEvent
 from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
 from cuecard.core.prompts import CallRecord, Section
-from cuecard.core.state import Changes, ReadonlyState, State, to_json
+from cuecard.core.state import ReadonlyState, State, to_json
 from cuecard.models.base import Model
 from cuecard.prompt.config import ReadonlyContext, SessionView
 from cuecard.runtime.emitting import emit
@@ -64,7 +65,8 @@ class Turn:
         self.rejections = 0
         self.route: list[tuple[str, int]] = []  # each agent entered, with a hash of the state
         self._lease = lease
-        self._saved = len(self.messages)
+        self._saved, self._saved_progress = len(self.messages), lease.progress
+        self._failure: SessionError | None = None
         self._notices: set[NoticeEvent] = set()
 
     @property
@@ -74,6 +76,12 @@ class Turn:
     @property
     def member(self) -> Member:
         return self.team[self.frame.agent]
+
+    @property
+    def speaker(self) -> str:
+        """The agent that an event is from, also before and after the loop."""
+        progress = self.progress
+        return self.frame.agent if progress.frames else progress.active or self.team.root.name
 
     @property
     def is_replaced(self) -> bool:
@@ -99,9 +107,11 @@ class Turn:
             self.progress.size += size_of(message)
 
     def forget_unsaved(self) -> None:
-        while len(self.messages) > self._saved:
-            if not (message := self.messages.pop()).branch:
-                self.progress.size -= size_of(message)
+        """Put the history back as it was last stored."""
+        del self.messages[self._saved :]
+        stored = load_progress(self._saved_progress)
+        for name in ("summary", "summarised", "size", "has_files"):
+            setattr(self.progress, name, getattr(stored, name))
 
     def history(self) -> Sequence[Message]:
         """What the agent at work sees: a delegate sees the conversation up to its call."""
@@ -126,8 +136,7 @@ class Turn:
         return [call for call in asked.calls if call.id not in answered]
 
     async def notice(self, code: str, message: str) -> None:
-        agent = self.frame.agent if self.progress.frames else self.team.root.name
-        self.events.append(NoticeEvent(agent, code, message))
+        self.events.append(NoticeEvent(self.speaker, code, message))
         await self.flush()
 
     async def flush(self) -> None:
@@ -143,16 +152,22 @@ class Turn:
                 await emit(event)
 
     async def save(self) -> None:
-        if changes := await self.store():
+        await self.store()
+        await self.flush()
+
+    async def store(self) -> None:
+        """Save without emitting, as is needed inside a hook or on the way out of a failed turn."""
+        if self._failure:  # a later save would leave a gap; the next turn mends the session
+            raise self._failure
+        changes, progress = self.state.take_changes(), to_json(self.progress)
+        messages, records = self.messages[self._saved :], self.records
+        self._saved, self._saved_progress, self.records = len(self.messages), progress, []
+        try:
+            await self._lease.save(messages, changes, records, progress)
+        except SessionError as error:
+            self._failure = error
+            raise
+        if changes:
             changed = {k: msgspec.json.decode(v) for k, v in changes.items() if v is not None}
             removed = tuple([key for key, value in changes.items() if value is None])
-            agent = self.frame.agent if self.progress.frames else self.progress.active
-            await emit(StateEvent(agent or self.team.root.name, changed, removed))
-
-    async def store(self) -> Changes:
-        """Save without emitting, as is needed on the way out of a failed turn."""
-        changes, progress = self.state.take_changes(), to_json(self.progress)
-        messages, self._saved = self.messages[self._saved :], len(self.messages)
-        records, self.records = self.records, []
-        await self._lease.save(messages, changes, records, progress)
-        return changes
+            self.events.append(StateEvent(self.speaker, changed, removed))
