@@ -15,7 +15,7 @@ from cuecard.core.prompts import NOT_STORED, Prompt
 from cuecard.prompt.blocks import Block, split_all
 
 ENVELOPE = 32  # what a message costs besides its text
-SMALL = 140  # a change up to this size moves at once,
+SMALL = 112  # a change up to this size moves at once,
 SHARE = 0.25  # and so does one up to this share of what a call adds to the history
 
 

@@ -33,11 +33,13 @@ async def take_turn(turn: Turn, incoming: list[Message]) -> None:
     except Paused as paused:
         turn.replay.results = {k: (s, storable(v)) for k, (s, v) in turn.replay.results.items()}
         progress.approval, progress.replay = paused.approval, turn.replay
-        turn.events.append(paused.approval)
+        turn.ending = paused.approval
     except BaseException as error:
         await _give_up(turn, error, start)
         raise
-    await turn.save()  # what ends a turn is announced once it is stored
+    await turn.save()
+    if turn.ending:
+        await emit(turn.ending)
 
 
 async def _begin(turn: Turn, incoming: list[Message]) -> bool:

@@ -109,13 +109,11 @@ async def follow(turn: Turn, outcome: Outcome) -> None:
             abandon_calls(turn)
             if taken:
                 progress.status = "human"
-            turn.events.append(
-                HandoverEvent(frame.agent, "accepted" if taken else "unavailable", why)
-            )
+            turn.ending = HandoverEvent(frame.agent, "accepted" if taken else "unavailable", why)
         case EndSession():
             abandon_calls(turn)
             progress.status = "ended"
-            turn.events.append(EndEvent(frame.agent))
+            turn.ending = EndEvent(frame.agent)
 
 
 def _check_route(turn: Turn, to: str) -> None:

@@ -54,6 +54,7 @@ class Turn:
         self.tracer = Tracer()
         self.replay = Replay()
         self.events: list[Event] = []  # from tools and hooks, which cannot emit
+        self.ending: Event | None = None  # announced last, once it is stored
         self.records: list[CallRecord] = []
         self.correction: Section | None = None  # for the next model call only
         self.partial: list[str] = []  # shown to the user, but not yet in the history
