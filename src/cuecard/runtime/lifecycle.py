@@ -22,6 +22,10 @@ from cuecard.runtime.turn import Turn
 from cuecard.tools.base import Transfer
 
 
+class SessionEndedError(SessionError):
+    """Unlike a failure of the store, this may be shown to the user."""
+
+
 async def take_turn(turn: Turn, incoming: list[Message]) -> None:
     progress = turn.progress
     if not await _begin(turn, incoming):
@@ -52,7 +56,7 @@ async def _begin(turn: Turn, incoming: list[Message]) -> bool:
             return False
         incoming = []  # its first attempt failed part way: go on from there
     elif progress.status == "ended":
-        raise SessionError(f"Session '{turn.key.session_id}' has ended. Start a new one.")
+        raise SessionEndedError(f"Session '{turn.key.session_id}' has ended. Start a new one.")
     elif not incoming:
         await _resume(turn)
         return True
