@@ -1,0 +1,94 @@
+"""The PostgreSQL store when the database is wrong, gone or restarted."""
+
+import asyncio
+import traceback
+
+import pytest
+
+from cuecard.core.errors import SessionError
+from cuecard.core.messages import UserMessage
+from tests.sessions.helpers import KEY, lines, say, sql, texts
+from tests.sessions.postgres import PASSWORD
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.database()
+
+
+async def test_many_turns_share_two_connections(connect, url):
+    store, together = connect(url), asyncio.Barrier(201)
+
+    async def turn(n):
+        async with store.lease(KEY._replace(session_id=str(n))) as lease:
+            await lease.save([UserMessage("Hello")], {}, [], b"")
+            await together.wait()
+            await together.wait()
+
+    turns = asyncio.gather(*map(turn, range(200)))
+    await together.wait()
+    assert len(await store.list_sessions()) == 200
+    ours = "application_name = 'cuecard' AND datname = current_database()"
+    assert sql(url, f"SELECT state FROM pg_stat_activity WHERE {ours}") == [("idle",)] * 2
+    await together.wait()
+    await turns
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+async def test_two_servers_carry_on_through_a_restart(connect, postgres, url, mode):
+    servers, restarted, prompt = [connect(url), connect(url)], False, "\n".join(lines(200))
+
+    async def talk(n):
+        key, said, last = KEY._replace(session_id=str(n)), [], False
+        while not last:
+            last, text = restarted, str(len(said))
+            state = {"app:hot": text.encode(), f"user:{n}": text.encode()}
+            await say(servers[(n + len(said) // 2) % 2], text, key, state, f"{prompt} {text}")
+            said += [text, f"re: {text}"]
+        assert await texts(servers[0], key) == said
+
+    await say(servers[0])
+    await say(servers[1])
+    await asyncio.gather(*map(texts, servers))
+    talking = asyncio.gather(*map(talk, range(20)))
+    await asyncio.sleep(0.2)
+    await asyncio.to_thread(postgres.restart, mode)
+    restarted = True
+    await talking
+
+
+async def test_a_turn_that_outlives_a_restart_has_its_lease_again(connect, postgres, url):
+    store = connect(url)
+    await say(store)
+    async with store.lease(KEY) as lease:
+        postgres.restart()
+        await lease.save([UserMessage("after")], {}, [], b"")
+        with pytest.raises(SessionError, match="still busy"):
+            await say(connect(url, wait=0))
+    assert (await texts(store))[-1] == "after"
+
+
+async def test_an_outage_is_an_error_and_then_over(connect, postgres, url):
+    await say(store := connect(url, patience=0.2))
+    postgres.stop()
+    for use in [say(store), connect(url).list_sessions()]:
+        with pytest.raises(SessionError, match=f"127.0.0.1:{postgres.port}.* is running"):
+            await use
+    postgres.start()
+    await say(store)
+    assert len(await texts(store)) == 4
+
+
+async def test_errors_never_show_the_password(connect, url):
+    for wrong, reason in [
+        (url.replace(PASSWORD, f"{PASSWORD}x"), "authentication failed"),
+        (url + "x", "does not exist"),
+        (url + "?nonsense=1", "not valid"),
+        (url.replace(PASSWORD, f"a@{PASSWORD}"), "not valid"),
+        (url.replace(PASSWORD, f"{PASSWORD}/a"), "not valid"),
+        (url.replace(PASSWORD, f"{PASSWORD}%zz"), "not valid"),
+        (url + "?options=-cdefault_transaction_read_only%3Don", "read-only"),
+    ]:
+        with pytest.raises(SessionError, match=reason) as raised:
+            await say(connect(wrong))
+        assert PASSWORD not in "".join(traceback.format_exception(raised.value))

@@ -1,0 +1,256 @@
+"""What SQLite and PostgreSQL add: other processes, crashes, the cache, and the size on disk."""
+
+import asyncio
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cuecard.core.errors import SessionError
+from cuecard.core.messages import UserMessage
+from cuecard.sessions import database, tables, worker
+from cuecard.sessions import sql as sql_store
+from tests.sessions.helpers import IDS, KEY, lines, record, say, sql, texts
+
+TABLES = "sessions", "leases", "messages", "calls", "state", "chunks", "links"
+
+
+@pytest.fixture
+async def start():
+    """Starts `tests.sessions.process`, and kills what is left after the test."""
+    started = []
+
+    async def start(*arguments):
+        command = sys.executable, "-W", "error", "-m", "tests.sessions.process", *arguments
+        pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+        root = Path(__file__).parents[2]
+        started.append(await asyncio.create_subprocess_exec(*command, cwd=root, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()
+
+
+async def counted(store):
+    """The turns of `process.count`, checked to be whole and in order."""
+    session = await store.get_session(**IDS)
+    numbers = [int(message.text.split()[0]) for message in session.messages]
+    assert numbers == list(range(1, session.state["count"] + 1))
+    assert [call.turn for call in await store.get_calls(**IDS)] == numbers
+    return [message.text for message in session.messages]
+
+
+async def test_processes_that_start_together_take_turns_and_exit_quietly(store, location, start):
+    processes = [await start("count", location, "15") for _ in range(4)]
+    for process in processes:
+        _, errors = await process.communicate()
+        assert (process.returncode, errors.decode()) == (0, "")
+    assert len(await counted(store)) == 60
+    assert len(await store.get_shared_state(app_name="app")) == 4
+
+
+async def test_kills_lose_and_double_nothing(store, location, start):
+    chance, acknowledged = random.Random(0), []
+
+    async def run_and_kill():
+        for _ in range(3):
+            process = await start("count", location, "100000")
+            first = await process.stdout.readline()
+            await asyncio.sleep(chance.uniform(0, 0.05))
+            process.kill()
+            rest, errors = await process.communicate()
+            assert not errors
+            acknowledged.extend((first + rest).decode().splitlines())
+
+    await asyncio.gather(run_and_kill(), run_and_kill())
+    assert len(acknowledged) >= 6
+    assert set(acknowledged) <= set(await counted(store))
+
+
+async def test_a_killed_process_frees_its_session(connect, location, start):
+    process = await start("hold", location)
+    assert await process.stdout.readline()
+    with pytest.raises(SessionError, match="still busy"):
+        await say(connect(location, wait=0.05))
+    process.kill()
+    await process.wait()
+    # PostgreSQL needs a moment to see the closed socket. SQLite needs none.
+    await say(store := connect(location, wait=10 if "://" in location else 0))
+    assert await texts(store) == ["held", "Hello", "re: Hello"]
+
+
+async def test_a_cancelled_wait_for_another_process_leaves_nothing_behind(connect, location):
+    one, other = connect(location), connect(location)
+    async with one.lease(KEY):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(say(other), 0.05)
+    await say(one)
+    await say(other)
+    assert len(await texts(one)) == 4
+
+
+async def test_a_save_finishes_despite_cancellation(store):
+    async with store.lease(KEY) as lease:
+        task = asyncio.create_task(lease.save([UserMessage("kept")], {}, [], b""))
+        await asyncio.sleep(0)
+        while task.cancel():
+            await asyncio.sleep(0)
+        assert task.cancelled()
+        assert await texts(store) == ["kept"]
+    async with store.lease(KEY) as lease:
+        assert list(lease.messages) == [UserMessage("kept")]
+
+
+async def test_a_turn_that_was_taken_over_cannot_write(connect, location):
+    one, other = connect(location), connect(location)
+    async with one.lease(KEY) as lease:
+        await one.close()  # to others, the same as its death
+        await say(other)
+        with pytest.raises(SessionError, match="taken over"):
+            await lease.save([UserMessage("stale")], {"app:a": b"1"}, [], b"")
+    assert await texts(one) == ["Hello", "re: Hello"]
+    assert await one.get_shared_state(app_name="app") == {}
+
+
+async def test_a_save_that_fails_midway_stores_nothing_and_spares_its_batch(store, location):
+    await say(store)
+    sql(location, "CREATE UNIQUE INDEX once ON cuecard_state (value)")
+
+    async def write(name, state):
+        async with store.lease(KEY._replace(session_id=name)) as lease:
+            await together.wait()
+            await lease.save([UserMessage(name)], state, [record(1, name)], b"")
+
+    together = asyncio.Barrier(10)
+    writes = [write(f"n{n}", {"a": b"%d" % n, "b": b"%d" % -n}) for n in range(10)]
+    failure, *others = await asyncio.gather(*writes, return_exceptions=True)
+    assert isinstance(failure, SessionError)
+    assert others == [None] * 9
+    assert sql(location, "SELECT count(*) FROM cuecard_messages") == [(2 + 9,)]
+
+
+async def test_an_idle_store_lets_go_but_a_long_turn_keeps_its_lease(
+    connect, location, monkeypatch
+):
+    monkeypatch.setattr(worker, "IDLE_SECONDS", 0.005)
+    store = connect(location)
+    async with store.lease(KEY):
+        with pytest.raises(SessionError, match="still busy"):
+            await say(connect(location, wait=0.1))
+    while store._writer in worker._running:
+        await asyncio.sleep(0.005)
+    await say(store)
+    assert len(await texts(store)) == 2
+
+
+async def test_history_is_read_once_and_follows_other_processes(connect, location):
+    one, other = connect(location), connect(location)
+
+    async def history():
+        async with one.lease(KEY) as lease:
+            return list(lease.messages)
+
+    await say(other, "a")
+    first = await history()
+    await say(one, "b")
+    await say(other, "c")
+    later = await history()
+    assert [m.text for m in later[::2]] == ["a", "b", "c"]
+    assert later[0] is first[0]
+    assert (await history())[-1] is later[-1]
+
+    await other.delete_session(**IDS)
+    for text in "xbc":  # the same length and the same end
+        await say(other, text)
+    assert [m.text for m in (await history())[::2]] == ["x", "b", "c"]
+
+    sql(location, "DELETE FROM cuecard_messages WHERE position >= 4")  # as a restore would
+    sql(location, "UPDATE cuecard_sessions SET messages = 4")
+    await say(other, "d")
+    assert [m.text for m in (await history())[::2]] == ["x", "b", "d"]
+
+
+async def test_the_cache_is_bounded(store, monkeypatch):
+    monkeypatch.setattr(sql_store, "CACHE_BYTES", 50_000)
+    async with store.lease(KEY) as lease:
+        await lease.save([message := UserMessage("old")], {}, [], b"")
+    for n in range(5):
+        await say(store, "x" * 10_000, KEY._replace(session_id=str(n)))
+    async with store.lease(KEY) as lease:
+        assert lease.messages[0] == message
+        assert lease.messages[0] is not message
+
+
+@pytest.mark.parametrize(("field", "joiner"), [("prompt", "\n"), ("late", "\n"), ("prompt", ", ")])
+async def test_a_changed_line_costs_far_less_than_its_prompt(store, location, field, joiner):
+    def size():
+        query = "SELECT sum(length(body)), (SELECT count(*) FROM cuecard_links) FROM cuecard_chunks"
+        [(text, links)] = sql(location, query)
+        return text + 100 * links
+
+    prompt = lines(10_000)
+    await say(store, **{field: joiner.join(prompt)})
+    before = size()
+    for n in range(10):
+        prompt.insert(n * 911, f"new {n}")
+        prompt[-1] = f"time {n}"
+        await say(store, key=KEY._replace(session_id=f"n{n}"), **{field: joiner.join(prompt)})
+    assert before > 1_000_000
+    assert size() - before < 10 * 12_000
+
+
+async def test_deleting_removes_what_no_other_session_uses(store, location):
+    shared, bob = "\n".join(lines(2000)), KEY._replace(user_id="bob")
+    await say(store, state={"a": b"1", "user:b": b"2"}, prompt=f"{shared}\nAda is private")
+    await say(store, key=bob, prompt=f"{shared}\nBob")
+    await store.delete_sessions(user_id="ada")
+    assert not any(b"private" in c for (c,) in sql(location, "SELECT body FROM cuecard_chunks"))
+    assert await store.get_calls(**bob._asdict()) == [record(1, f"{shared}\nBob")]
+    await store.delete_sessions(user_id="bob")
+    assert not any(sql(location, f"SELECT * FROM cuecard_{table}") for table in TABLES)
+
+
+async def test_a_save_repeated_after_a_lost_reply_is_stored_once(store, monkeypatch):
+    save = tables.save
+    monkeypatch.setattr(tables, "save", lambda db, saves: save(db, saves) and save(db, saves))
+    await say(store, "a")
+    await say(store, "b")
+    assert await texts(store) == ["a", "re: a", "b", "re: b"]
+    assert [call.turn for call in await store.get_calls(**IDS)] == [1, 2]
+
+
+async def test_what_is_not_unicode_is_refused(store):
+    with pytest.raises(SessionError, match="valid Unicode"):
+        await say(store, "\udc80")
+    await say(store)
+
+
+async def test_missing_or_changed_rows_are_damage(connect, location):
+    await say(connect(location))
+    store = connect(location)
+    sql(location, "UPDATE cuecard_chunks SET body = hash")
+    with pytest.raises(SessionError, match=r"damaged.*prompt"):
+        await store.get_calls(**IDS)
+    sql(location, "UPDATE cuecard_messages SET body = substr(body, 1, 9)")
+    with pytest.raises(SessionError, match="damaged"):
+        await store.get_session(**IDS)
+    sql(location, "DELETE FROM cuecard_messages WHERE position = 0")
+    with pytest.raises(SessionError, match=r"damaged.*missing"):
+        await say(store)
+
+
+async def test_a_newer_release_migrates_and_an_older_one_refuses(connect, location, monkeypatch):
+    await say(running := connect(location))
+    with monkeypatch.context() as newer:
+        newer.setitem(database.MIGRATIONS, "notes", "CREATE TABLE cuecard_notes (note TEXT)")
+        both = await asyncio.gather(texts(connect(location)), texts(connect(location)))
+        assert both == [["Hello", "re: Hello"]] * 2
+        assert sql(location, "SELECT * FROM cuecard_notes") == []
+    for use in [say(running), say(connect(location)), connect(location).list_sessions()]:
+        with pytest.raises(SessionError, match="newer release"):
+            await use
