@@ -48,9 +48,8 @@ PATTERNS: dict[str, dict[str, Changes]] = {
 
 
 def main() -> None:
-    print(
-        "| The block changes | History per call | Worst | Best | The worst case |\n|---|---|---|---|---|"
-    )
+    print("| The block changes | History per call | Worst | Best | The worst case |")
+    print("|---" * 5 + "|")
     for (kind, patterns), growths in itertools.product(PATTERNS.items(), ((450, 2000), (100,))):
         found = []
         for when, size, block, at, growth in itertools.product(

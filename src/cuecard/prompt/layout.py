@@ -73,7 +73,7 @@ def _choose(
         rewrite = history + rest
         if new := [block for block in run if block.key not in last.late]:
             rent = _rent(new)
-            if rent <= max(SMALL, SHARE * history / now) or (
+            if rent <= max(SMALL, SHARE * history / (now + 1)) or (
                 anchor in changed and rent * (now - changed[anchor]) < rewrite
             ):
                 late |= {block.key: now for block in new}
