@@ -1,14 +1,16 @@
 """Requests to Chat Completions: OpenAI, vLLM, llama.cpp, Ollama, OpenRouter and gateways."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from cuecard.core.errors import CuecardError
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, ToolSpec, UserMessage
-from cuecard.models import wire
+from cuecard.models import schemas, wire
 from cuecard.models.base import Request
 from cuecard.models.chat_reader import ChatReader
 from cuecard.models.remote import Reader, RemoteModel
@@ -29,7 +31,7 @@ class ChatModel(RemoteModel):
     api = "chat"
     default_url = "https://api.openai.com/v1"
     url_variable = "OPENAI_BASE_URL"
-    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    key_variables = ("OPENAI_API_KEY",)
     _may_be_llama_cpp = True
     _asked_for_size = False
 
@@ -44,7 +46,8 @@ class ChatModel(RemoteModel):
     async def takes_late_system(self) -> bool:
         if self._late_system is None:
             body = msgspec.json.encode({"model": self.model_id, "messages": _PROBE})
-            text = str(await self._ask_engine("/apply-template", body))
+            answer = await self._ask_engine("/apply-template", body)
+            text = str(answer.get("prompt")) if isinstance(answer, dict) else ""
             first, *_, user, late = (text.find(message["content"]) for message in _PROBE)
             self._late_system = 0 <= first < user < late
         return self._late_system
@@ -54,9 +57,9 @@ class ChatModel(RemoteModel):
         if not self._may_be_llama_cpp or self.base_url == self.default_url:
             return None
         with suppress(CuecardError, ValueError, RecursionError):
-            exchange = await self._send(self._endpoint_at(path, "/v1"), body, PROBE_SECONDS)
+            exchange = await self._endpoint_at(path, "/v1").send(body, PROBE_SECONDS)
             try:
-                if exchange.response.status == 200 and "json" in exchange.response.content_type:
+                if exchange.response.status == 200 and exchange.is_json:
                     return msgspec.json.decode(await exchange.read_all(2**20))
             finally:
                 exchange.close()
@@ -74,21 +77,18 @@ class ChatModel(RemoteModel):
             "stream_options": {"include_usage": True},
         }
         effort = settings.reasoning
-        if offered := request.offered if request.hidden else request.tools:
-            if request.hidden and profile.allowed_tools and self._at_openai():
-                allowed = [{"type": "function", "function": {"name": t.name}} for t in offered]
-                choice = {"mode": "auto", "tools": allowed}
-                body["tool_choice"] = {"type": "allowed_tools", "allowed_tools": choice}
-                offered = request.tools
-            body["tools"] = wire.encode_tools(offered, self.api, _tool)
+        tools, allowed = self._tools(request)
+        if tools:
+            body["tools"] = wire.encode_tools(tools, self.api, _tool)
             effort = effort or ("none" if profile.tools_stop_reasoning else None)
-        if request.output_schema:
-            answer = wire.answer_format(request.output_schema)
+        if allowed is not None:
+            named = [{"type": "function", "function": {"name": name}} for name in allowed]
+            choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": named}}
+            body["tool_choice"] = choice if allowed else "none"
+        # A server that holds every token to a schema leaves the model no way to call a tool.
+        if request.output_schema and (profile.schema_with_tools or not tools):
+            answer = schemas.openai_format(request.output_schema, profile.strict_schema)
             body["response_format"] = {"type": "json_schema", "json_schema": answer}
-        if request.cache_key and profile.cache_key and self._at_openai():
-            body["prompt_cache_key"] = wire.call_id(request.cache_key)
-        if request.late and profile.breakpoints:
-            body["prompt_cache_options"] = {"mode": "explicit"}
         body |= present(
             temperature=settings.temperature,
             top_p=settings.top_p,
@@ -96,16 +96,16 @@ class ChatModel(RemoteModel):
             stop=settings.stop or None,
             reasoning_effort=effort,
             **{profile.max_tokens_field: settings.max_tokens},
+            **self._cache_fields(request),
         )
         return body, ChatReader(self.name)
 
-    def _at_openai(self) -> bool:
-        """A gateway that serves OpenAI's models may still refuse OpenAI's newer fields."""
-        return self.base_url == self.default_url or self._profile_is_given
+    def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
+        return self.profile.strict_schema and (self.profile.schema_with_tools or not tools)
 
     def _messages(self, request: Request) -> list[Raw]:
         if self.profile.alternating:
-            request = msgspec.structs.replace(request, messages=_alternating(request))
+            request = replace(request, messages=_alternating(request))
         messages = self._history(request)
         system: Json = {"role": "system", "content": request.system}
         if self.profile.breakpoints:
@@ -119,13 +119,10 @@ class ChatModel(RemoteModel):
         return messages
 
     def _marked(self, message: Json) -> Json:
-        parts = message["content"]
-        if isinstance(parts, str):
-            parts = [{"type": "text", "text": parts}]
-        return message | {"content": [*parts[:-1], parts[-1] | self._mark()]}
+        return message | {"content": wire.marked(message["content"], "text", self._mark())}
 
     def _mark(self) -> Json:
-        return {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        return wire.BREAKPOINT
 
     def _encode(self, message: Message, native: Any) -> Raw:
         return raw(_message(message) | (native or {}))
@@ -171,7 +168,7 @@ def _tool(tool: ToolSpec) -> Json:
 def _message(message: Message) -> Json:
     if isinstance(message, ToolResult):
         text = message.text or wire.NOTHING
-        return {"role": "tool", "tool_call_id": wire.call_id(message.call_id), "content": text}
+        return {"role": "tool", "tool_call_id": wire.safe_id(message.call_id), "content": text}
     if isinstance(message, UserMessage):
         parts: list[Json] = [
             {"type": "image_url", "image_url": {"url": image.url}} for image in message.images
@@ -183,11 +180,11 @@ def _message(message: Message) -> Json:
         return {"role": "assistant", "content": message.text or wire.NOTHING}
     calls = [
         {
-            "id": wire.call_id(call.id),
+            "id": wire.safe_id(call.id),
             "type": "function",
             "function": {
                 "name": wire.tool_name(call.name),
-                "arguments": wire.arguments(call.arguments),
+                "arguments": wire.arguments_text(call.arguments),
             },
         }
         for call in message.calls
@@ -203,10 +200,9 @@ def _alternating(request: Request) -> list[Message]:
         if type(message) is not type(last) or isinstance(message, ToolResult):
             result.append(message)
         else:
-            text = "\n\n".join(filter(None, [last.text, message.text]))
-            images = (
-                {"images": last.images + message.images} if type(message) is UserMessage else {}
-            )
-            result[-1] = message = msgspec.structs.replace(message, text=text, **images)
+            message = replace(message, text="\n\n".join(filter(None, [last.text, message.text])))
+            if isinstance(message, UserMessage):
+                message = replace(message, images=last.images + message.images)
+            result[-1] = message
         last = message
     return [_OPENING, *result] if result and isinstance(result[0], AssistantMessage) else result

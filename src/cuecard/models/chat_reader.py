@@ -1,5 +1,6 @@
 """Responses from Chat Completions, in the many dialects that servers speak."""
 
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -143,8 +144,6 @@ class ChatReader(Reader):
 
 def _joined(details: list[Json]) -> list[Json]:
     """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
-    from itertools import groupby
-
     blocks = []
     for (kind, _), group in groupby(details, lambda piece: (piece.get("type"), piece.get("index"))):
         pieces = list(group)

@@ -28,12 +28,21 @@ _QUOTA = (
     r"|perday|per-day|usage limits?\b|spend.limit|limit: 0\b"
 )
 _TEMPLATE = r"jinja|template|raise_exception|must alternate|at the beginning"
-_LAYOUT = rf"system|developer|\broles?\b|clear_at|tool_removal|tool_addition|beta|{_TEMPLATE}"
-_REASONING = r"signature|encrypted.content|thinking.{0,3} block|of type .reasoning|item .{0,9}rs_"
+_LAYOUT = rf"\b(system|developer|roles?|clear_at|anthropic-beta|last message)\b|{_TEMPLATE}"
+_QUIRKS = {  # fields of a profile, and the words of a gateway that does not know them
+    "cache_key": r"prompt_cache_key",
+    "breakpoints": r"prompt_cache_(options|breakpoint)|cache_control",
+    "allowed_tools": r"allowed_?(tools|function)|tool_choice|tool_removal|tool-changes",
+}
+_REASONING = (
+    r"signature|encrypted.content|thinking.{0,3} block|of type .reasoning|item .{0,14}rs_"
+    r"|reasoning_(content|details)"
+)
 _FILTER = r"content_filter|content_policy|invalid_prompt|moderation"
 _STATUSES = {  # an error inside a stream has a name in place of a status
-    400: r"invalid_|invalid\b",
-    401: r"authentication|permission",
+    401: r"authentication|permission|invalid_api_key",
+    402: r"insufficient_quota|billing",
+    400: r"invalid|content_filter|content_policy",
     404: r"not_found",
     429: r"rate_limit|resource_exhausted",
 }
@@ -74,6 +83,11 @@ class Rejection(Exception):
     def blames_reasoning(self) -> bool:
         return self.status == 400 and self._says(_REASONING)
 
+    @property
+    def blamed_quirk(self) -> str | None:
+        named = (quirk for quirk, words in _QUIRKS.items() if self._says(words))
+        return next(named, None) if self.status in (400, 422) else None
+
     def to_error(self, late: bool) -> ModelError:
         """`late`: whether the request had a system message after its history."""
         status, said = self.status, self._message()
@@ -86,7 +100,7 @@ class Rejection(Exception):
             return QuotaError(f"{said} The account is out of credit or quota.")
         if status == 413 or (status != 429 and self._says(_OVERFLOW)):
             return ContextOverflowError(f"{said} The request is too large for this model.")
-        if self._says(_FILTER):
+        if status < 500 and self._says(_FILTER):
             return declined(said)
         broken_template = status == 500 and self._says(_TEMPLATE)
         if late and (broken_template or (status in (400, 422) and self._says(_LAYOUT))):
@@ -106,16 +120,17 @@ class Rejection(Exception):
         from email.utils import parsedate_to_datetime
 
         after = self.headers.get("retry-after", "")
-        in_body = re.search(r"retrydelay': '([\d.]+)s", self.text)
-        for read in (
-            lambda: float(self.headers.get("retry-after-ms", "")) / 1000,
-            lambda: float(after),
-            lambda: parsedate_to_datetime(after).timestamp() - time.time(),
-            lambda: float(in_body[1] if in_body else ""),
-        ):
-            with suppress(ValueError, OverflowError):
-                if (seconds := read()) < float("inf"):  # type: ignore[no-untyped-call]
-                    return max(0.0, float(seconds))
+        in_body = re.search(r"retrydelay': '([\d.]+)s", self.text)  # Gemini's
+        given = [
+            (self.headers.get("retry-after-ms"), 1000),
+            (after, 1),
+            (in_body and in_body[1], 1),
+        ]
+        for number, per_second in given:
+            if number and re.fullmatch(r"\d{1,12}(\.\d+)?", number):
+                return float(number) / per_second
+        with suppress(ValueError, OverflowError):
+            return max(0.0, parsedate_to_datetime(after).timestamp() - time.time())
         return None
 
 

@@ -15,51 +15,51 @@ class Profile(Struct, frozen=True, kw_only=True):
     late_system: bool | None = None  # honours a system message after the history; None: unknown
     context_window: int | None = None
     max_tokens: int = 8192  # for an API that demands a limit, when the settings give none
-    breakpoints: bool = False  # Chat and Responses: it caches only up to explicit marks
+    breakpoints: bool = False  # takes marks that say what to cache
     cache_key: bool = False  # takes `prompt_cache_key`
     allowed_tools: bool = False  # a tool can be withheld while the list of tools stays the same
-    bound_thinking: bool = True  # Claude: reasoning is valid only after the very same prefix
-    thinking: Literal["effort", "budget"] = "effort"  # how `reasoning` is asked for
-    schema_with_tools: bool = False  # Gemini: takes an answer's schema together with tools
+    strict_schema: bool = False  # OpenAI and Claude: enforces an answer's schema, and is shown it
+    schema_with_tools: bool = False  # Chat and Gemini: can call tools while held to a schema
+    bound_thinking: bool = True  # Claude: thinking is valid only after the very same prefix
+    thinking: Literal["effort", "budget"] = "effort"  # Claude and Gemini: how to ask for it
+    reasons: bool = False  # Responses: reasons unasked, so there is reasoning to send back
     alternating: bool = True  # Chat: user and assistant must take turns, the user first
     max_tokens_field: str = "max_tokens"  # Chat
     tools_stop_reasoning: bool = False  # Chat: takes tools only with reasoning off
 
 
-_GPT = {
-    "late_system": True,
-    "cache_key": True,
-    "allowed_tools": True,
-    "alternating": False,
-    "max_tokens_field": "max_completion_tokens",
-}
-_NEW_GPT = {"breakpoints": True, "tools_stop_reasoning": True}
-_NEW_CLAUDE = {"late_system": True, "allowed_tools": True}
+_GPT = {"late_system": True, "strict_schema": True, "schema_with_tools": True, "alternating": False}
+_OPENAI = {"cache_key": True, "allowed_tools": True, "max_tokens_field": "max_completion_tokens"}
+_LATE_CLAUDE = {"late_system": True, "allowed_tools": True}
 
 # Every row with a pattern that matches the full name applies, later rows over earlier ones.
 PROFILES: list[tuple[str, dict[str, Any]]] = [
-    ("openai*:gpt-[456]* openai*:o[34]*", _GPT),
+    ("openai*:gpt-4[o.]* openai*:gpt-[56]* openai*:o[34] openai*:o[34]-*", _GPT | _OPENAI),
     ("openai*:gpt-4o* openai*:gpt-4-turbo*", {"context_window": 128_000}),
     ("openai*:gpt-4.1*", {"context_window": 1_047_576}),
-    ("openai*:o[34]*", {"context_window": 200_000}),
-    ("openai*:gpt-[56]*", {"context_window": 272_000}),  # the least input that any of them takes
-    ("openai*:gpt-5*-chat*", {"context_window": 128_000}),
-    ("openai*:gpt-5.[6-9]* openai*:gpt-6*", _NEW_GPT),
+    ("openai*:o[34] openai*:o[34]-*", {"context_window": 200_000, "reasons": True}),
+    ("openai*:gpt-[56]*", {"context_window": 272_000, "reasons": True}),
+    ("openai*:gpt-5*-chat*", {"context_window": 128_000, "reasons": False}),
+    ("openai*:gpt-5.[6-9]* openai*:gpt-6*", {"context_window": 922_000, "breakpoints": True}),
+    ("openai-chat:gpt-5.[6-9]* openai-chat:gpt-6*", {"tools_stop_reasoning": True}),
+    ("*:gpt-6*-astra* *:gpt-6.[1-9]-sol*", {"tools_stop_reasoning": False}),  # it cannot be off
+    ("anthropic:* openrouter:anthropic/*", {"breakpoints": True}),
     ("anthropic:claude-* openrouter:anthropic/*", {"context_window": 200_000}),
-    ("anthropic:claude-*-[45]*", {"max_tokens": 32_000}),
+    ("anthropic:claude-*-4-[5-9]* anthropic:claude-*-5*", {"strict_schema": True}),
+    ("anthropic:claude-*-4-[5-9]* anthropic:claude-*-5*", {"max_tokens": 32_000}),
     ("anthropic:claude-*-4* anthropic:claude-*-5", {"bound_thinking": False}),
-    ("anthropic:claude-*-4-[015]* anthropic:claude-*-4-2025*", {"thinking": "budget"}),
-    ("anthropic:claude-opus-4-8* anthropic:claude-opus-5*", _NEW_CLAUDE),
-    ("anthropic:claude-fable-5* anthropic:claude-mythos-5*", _NEW_CLAUDE),
-    ("anthropic:claude-*-5-[1-9] anthropic:claude-*-5-[1-9]-*", {"bound_thinking": True}),
-    ("anthropic:claude-sonnet-5-[5-9]* anthropic:claude-haiku-5-[5-9]*", _NEW_CLAUDE),
-    ("gemini:gemini-*", {"context_window": 1_048_576}),
+    ("anthropic:claude-*-4-[0125]*", {"thinking": "budget"}),
+    ("anthropic:claude-*-5-[1-9]", {"context_window": 1_000_000}),
+    ("anthropic:claude-opus-4-8* anthropic:claude-opus-5*", _LATE_CLAUDE),
+    ("anthropic:claude-fable-5* anthropic:claude-mythos-5*", _LATE_CLAUDE),
+    # Not Haiku 5.5, which can take a system message after a tool's result for part of the result.
+    ("anthropic:claude-sonnet-5-[5-9]*", _LATE_CLAUDE),
+    ("gemini:gemini-*", {"context_window": 1_000_000}),
     ("gemini:gemini-2*", {"thinking": "budget"}),
     ("gemini:gemini-[34]* gemini:*-latest", {"allowed_tools": True, "schema_with_tools": True}),
     ("ollama:* openrouter:*", {"late_system": False}),
-    ("openrouter:openai/gpt-[456]*", {"late_system": True, "alternating": False}),
+    ("openrouter:openai/gpt-4[o.]* openrouter:openai/gpt-[56]*", _GPT),
     ("openrouter:openai/gpt-5.[6-9]* openrouter:openai/gpt-6*", {"breakpoints": True}),
-    ("openrouter:anthropic/*", {"breakpoints": True}),
 ]
 
 

@@ -1,29 +1,32 @@
-"""What every model behind HTTP shares: its address and key, and the one streaming loop."""
+"""What the adapters share: the one streaming loop, and the choices that a profile decides."""
 
-import os
-import re
+import json
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw
 
 from cuecard.core.errors import ConfigError, LayoutRejectedError, ModelError, ModelUnavailableError
-from cuecard.core.messages import AssistantMessage, Message
-from cuecard.models.base import Model, Reply, Request
+from cuecard.core.messages import AssistantMessage, Message, ToolSpec
+from cuecard.models.address import AddressedModel
+from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection
 from cuecard.models.profiles import Profile, profile_for
 from cuecard.models.sse import EventParser
-from cuecard.models.wire import Json, merged
+from cuecard.models.wire import Json, merged, safe_id
 
 if TYPE_CHECKING:
     from cuecard.models.transport import Endpoint, Exchange
 
 MAX_ERROR_BYTES = 2**16
 MAX_MESSAGE_CHARACTERS = 1000
+_FORGET = "forget reasoning"  # in a run's scratch
+
+logger = logging.getLogger("cuecard")
 
 
 class Reader(ABC):
@@ -41,15 +44,12 @@ class Reader(ABC):
         """What the events came to; `None` if they stopped short."""
 
 
-class RemoteModel(Model):
-    """With a `base_url` of its own, a model gets no key from the environment."""
+class RemoteModel(AddressedModel):
+    """A model behind HTTP."""
 
     provider: ClassVar[str]  # the prefix of its name
     api: ClassVar[str]  # the wire format, which providers can share
-    default_url: ClassVar[str]
-    url_variable: ClassVar[str]
-    key_variables: ClassVar[tuple[str, ...]]
-    needs_key: ClassVar[bool] = True  # at `default_url`
+    lacks: tuple[str, ...] = ()  # settings that the API does not have
 
     def __init__(
         self,
@@ -60,17 +60,14 @@ class RemoteModel(Model):
         headers: Mapping[str, str] | None = None,
         profile: Profile | None = None,
     ) -> None:
+        super().__init__(base_url, api_key, headers)
         self.model_id = name.removeprefix(f"{self.provider}:")
         if not self.model_id:
             raise ConfigError(f"'{self.provider}' names no model. Write {self.provider}:NAME.")
         self.name = f"{self.provider}:{self.model_id}"
         self.profile = profile or profile_for(self.name)
-        self._profile_is_given = profile is not None
         self.context_window = self.profile.context_window
         self._late_system = self.profile.late_system
-        self._base_url = base_url
-        self._api_key = api_key
-        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -87,23 +84,25 @@ class RemoteModel(Model):
     def _encode(self, message: Message, native: Any) -> Raw:
         """A message's wire form, with the data of its `Native` if that is to be sent back."""
 
-    def _own_headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
+        """Whether the API both holds an answer to this schema and shows it to the model."""
+        return True
+
+    def describe_tools(self, tools: Sequence[ToolSpec], schema: Json | None) -> str:
+        if not schema or self._enforces(schema, tools):
+            return ""
+        shape = json.dumps(schema, ensure_ascii=False)
+        return f"Give your final answer as JSON alone, with no code fence, to this schema:\n{shape}"
 
     async def takes_late_system(self) -> bool:
         return bool(self._late_system)
 
     async def stream(self, request: Request) -> AsyncGenerator[str | Reply, None]:
         try:
-            body, reader = self._begin(request)
-            if request.settings.extra:
-                body = merged(body, request.settings.extra)
-            exchange = await self._send(
-                self._endpoint, msgspec.json.encode(body), request.settings.timeout, reader.headers
-            )
+            exchange, reader = await self._open(request)
             try:
                 read, feed = reader.read, EventParser().feed
-                if not await self._is_stream(exchange):
+                if exchange.is_json:  # some gateways answer in one piece, whatever was asked
                     if text := read(await exchange.read_all()):
                         yield text
                     reader.finished = True
@@ -120,7 +119,7 @@ class RemoteModel(Model):
             if not (reply := reader.reply()):
                 raise ModelUnavailableError("the reply was cut short.")
         except Rejection as rejection:
-            raise self._named(self._judge(rejection, request)) from None
+            raise self._named(rejection.to_error(late=bool(request.late))) from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             garbled = ModelUnavailableError(f"the server's reply makes no sense: {error}.")
             raise self._named(garbled) from None
@@ -128,115 +127,91 @@ class RemoteModel(Model):
             raise self._named(error) from None
         yield reply
 
-    @staticmethod
-    async def _send(
-        to: "Endpoint", body: bytes | None, timeout: float, headers: Mapping[str, str] | None = None
-    ) -> "Exchange":
-        import cuecard.models.transport as transport  # aiohttp is most of a cold start
+    @cached_property
+    def _endpoint(self) -> "Endpoint":
+        return self._endpoint_at(self._path())
 
-        exchange = transport.Exchange(to, timeout)
-        await exchange.send(body, headers)
-        return exchange
+    async def _open(self, request: Request) -> tuple["Exchange", Reader]:
+        settings = request.settings
+        for name in self.lacks:
+            if getattr(settings, name) not in (None, ()):
+                logger.warning("%s has no setting '%s', so it is left out.", self.name, name)
+                self.lacks = tuple(other for other in self.lacks if other != name)
+        while True:
+            profile = self.profile
+            body, reader = self._begin(request)
+            content = msgspec.json.encode(merged(body, settings.extra) if settings.extra else body)
+            exchange = await self._endpoint.send(content, settings.timeout, reader.headers)
+            response = exchange.response
+            if response.status == 200 and not exchange.is_page:
+                return exchange, reader
+            try:
+                said = await exchange.read_all(MAX_ERROR_BYTES)
+            finally:
+                exchange.close()
+            if response.status == 200:
+                raise ModelError("the server sent a web page, not a reply. Check the base address.")
+            words = said if said and not exchange.is_page else response.reason
+            rejection = Rejection(words, response.status, response.headers)
+            if not self._gives_way(rejection, request, profile):
+                raise rejection
 
-    @staticmethod
-    async def _is_stream(exchange: "Exchange") -> bool:
-        """Some gateways answer in one piece, whatever was asked."""
-        response = exchange.response
-        if response.status != 200:
-            said = await exchange.read_all(MAX_ERROR_BYTES)
-            raise Rejection(said or response.reason, response.status, response.headers)
-        kind = response.headers.get("content-type", "")
-        if "html" in kind:
-            raise ModelError("the server sent a web page, not a reply. Check the base address.")
-        return "json" not in kind
-
-    def _judge(self, rejection: Rejection, request: Request) -> ModelError:
-        if rejection.blames_reasoning and not request.scratch.get("forget_reasoning"):
-            # As after a change of account. The session must go on, and can without it.
-            request.scratch["forget_reasoning"] = True
-            return ModelUnavailableError("earlier reasoning was refused, and is now left out.", 0)
-        error = rejection.to_error(late=bool(request.late))
-        if isinstance(error, LayoutRejectedError):
-            self._late_system = False
-        return error
+    def _gives_way(self, rejection: Rejection, request: Request, used: Profile) -> bool:
+        """Leave out from now on what was refused, if the call can do without it."""
+        if rejection.blames_reasoning and _FORGET not in request.scratch:
+            request.scratch[_FORGET] = True  # as after a change of account
+            return any(getattr(message, "native", None) for message in request.messages)
+        if (quirk := rejection.blamed_quirk) and getattr(used, quirk):
+            logger.info("%s: the server refuses '%s', so it is left out.", self.name, quirk)
+            self.profile = msgspec.structs.replace(self.profile, **{quirk: False})
+            if quirk == "breakpoints":  # without marks, a late message would spoil such a cache
+                self._late_system = False
+            return True
+        return False
 
     def _named(self, error: ModelError) -> ModelError:
         """Say which model failed. A server's words may quote a key, or hold terminal codes."""
-        text, url = str(error), urlsplit(self.base_url)
-        given = " ".join([*self._headers.values(), url.password or "", url.query])
-        for secret in (self._key, *re.findall(r"[^\s&=]{12,}", given)):
-            text = text.replace(secret, "[hidden]") if len(secret) > 7 else text
+        if isinstance(error, LayoutRejectedError):
+            self._late_system = False
+        text = self._without_secrets(str(error))
         if len(text) > MAX_MESSAGE_CHARACTERS:
             text = f"{text[: MAX_MESSAGE_CHARACTERS - 200]} ... {text[-200:]}"
-        error.args = (f"{self.name}: {''.join(filter(str.isprintable, text))}",)
+        error.args = (f"{self.name}: {''.join(c if c.isprintable() else ' ' for c in text)}",)
         return error
 
-    def _history(self, request: Request) -> list[Raw]:
-        """Each message is encoded once in its life, so a long history costs next to nothing."""
-        api = self.api
-        return [m.__dict__.get(api) or self._first_time(m, request) for m in request.messages]
+    def _tools(self, request: Request) -> tuple[Sequence[ToolSpec], list[str] | None]:
+        """The tools to send and, if some of those are withheld, the names of the others."""
+        offered = request.offered if request.hidden else request.tools
+        if len(offered) < len(request.tools) and self.profile.allowed_tools:
+            return request.tools, [tool.name for tool in offered]
+        return offered, None
 
-    def _first_time(self, message: Message, request: Request) -> Raw:
-        key, native = self.api, None
+    def _cache_fields(self, request: Request) -> Json:
+        """OpenAI's. Its own mark would land on the late message, which the next call lacks."""
+        fields: Json = {}
+        if request.cache_key and self.profile.cache_key:
+            fields["prompt_cache_key"] = safe_id(request.cache_key)
+        if request.late and self.profile.breakpoints:
+            fields["prompt_cache_options"] = {"mode": "explicit"}
+        return fields
+
+    def _history(self, request: Request) -> list[Raw]:
+        api, form, native = self.api, self._form, self._native
+        return [m.__dict__.get(api) or form(m, native(m, request)) for m in request.messages]
+
+    def _form(self, message: Message, native: Any) -> Raw:
+        """Each message is encoded once in its life, so a long history costs next to nothing."""
+        key = self.api
         if isinstance(message, AssistantMessage) and message.native:
-            native = self._native(message, request)  # its form depends on who is asking
-            key += " without" if native is None else " with"
+            key += " without" if native is None else " with"  # it depends on who is asking
         if (form := message.__dict__.get(key)) is None:
             form = message.__dict__[key] = self._encode(message, native)
         return form
 
-    def _native(self, message: AssistantMessage, request: Request) -> Any:
+    def _native(self, message: Message, request: Request) -> Any:
         """Reasoning goes back only to the model and the agent that did it."""
-        native = message.native
-        ours = native and native.api == self.api and native.model == self.name
-        wanted = message.agent == request.agent and "forget_reasoning" not in request.scratch
-        return native.data if native and ours and wanted else None
-
-    @cached_property
-    def base_url(self) -> str:
-        return (self._base_url or self._url_from_environment()).strip().rstrip("/")
-
-    def _url_from_environment(self) -> str:
-        return os.environ.get(self.url_variable, "").strip() or self.default_url
-
-    @property
-    def _key(self) -> str:
-        if self._api_key is not None or self.base_url != self._url_from_environment().rstrip("/"):
-            return (self._api_key or "").strip()
-        return next(filter(None, (os.environ.get(v, "").strip() for v in self.key_variables)), "")
-
-    @cached_property
-    def _endpoint(self) -> "Endpoint":
-        if (
-            self.needs_key
-            and self.base_url == self.default_url
-            and not (self._key or self._headers)
-        ):
-            raise ConfigError(
-                f"{self.name} needs an API key. Set {self.key_variables[0]}, "
-                "or use the model 'local', which needs none."
-            )
-        return self._endpoint_at(self._path())
-
-    def _endpoint_at(self, path: str, without: str = "") -> "Endpoint":
-        from cuecard.models.transport import Endpoint
-
-        headers = self._own_headers(self._key) | self._headers
-        if not all(text.isascii() and text.isprintable() for text in (*headers, *headers.values())):
-            raise ConfigError(
-                f"{self.name}: the API key or a header holds a line break or a character that is "
-                "not ASCII. Copy it again."
-            )
-        base, _, query = self.base_url.partition("?")  # Azure's has `?api-version=`
-        url = base.rstrip("/").removesuffix(without) + path
-        if query:
-            url += ("&" if "?" in path else "?") + query
-        try:
-            if urlsplit(url).scheme in ("http", "https") and not urlsplit(url).username:
-                return Endpoint(url, headers)
-        except ValueError:
-            pass
-        raise ConfigError(
-            f"{self.name}: {'base_url' if self._base_url else self.url_variable} must be an "
-            f"address like {self.default_url}, with no user name or password."
-        )
+        if not isinstance(message, AssistantMessage) or not (native := message.native):
+            return None
+        ours = native.api == self.api and native.model == self.name
+        wanted = message.agent == request.agent and _FORGET not in request.scratch
+        return native.data if ours and wanted else None

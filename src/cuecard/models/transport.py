@@ -4,6 +4,7 @@ import asyncio
 import atexit
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from io import BytesIO
 from ipaddress import ip_address
 from time import monotonic
 from urllib.request import getproxies, proxy_bypass
@@ -15,6 +16,7 @@ from cuecard.core.errors import ConfigError, ModelError, ModelUnavailableError
 
 MAX_BYTES = 128 * 2**20  # of one response; the longest real ones are about a third of this
 MAX_SECONDS = 2 * 3600.0
+LARGE_BYTES = 2**20  # aiohttp wants a larger body as a file, to write it in pieces
 CONNECT_SECONDS = 30.0
 DRAIN_SECONDS = 0.5
 
@@ -65,6 +67,14 @@ class Endpoint:
         self.proxy = _proxy_for(self.url)
         self.place = str(self.url.origin())  # for messages: a path or a query can hold a key
 
+    async def send(
+        self, body: bytes | None, timeout: float, headers: Mapping[str, str] | None = None
+    ) -> "Exchange":
+        """POST, or with no body GET. The caller closes what it gets."""
+        exchange = Exchange(self, timeout)
+        await exchange.start(body, headers)
+        return exchange
+
 
 def _proxy_for(url: URL) -> URL | None:
     host = url.host or ""
@@ -99,7 +109,7 @@ class Exchange:
         self._size = 0
         self._watchdog: asyncio.TimerHandle | None = None
 
-    async def send(self, body: bytes | None, headers: Mapping[str, str] | None = None) -> None:
+    async def start(self, body: bytes | None, headers: Mapping[str, str] | None) -> None:
         to, known = self._endpoint, _clients.get(self._loop)
         client = known[0] if known else await _new_client(self._loop)
         try:
@@ -107,13 +117,15 @@ class Exchange:
                 self.response = await client.request(
                     "GET" if body is None else "POST",
                     to.url,
-                    data=body and aiohttp.BytesPayload(body),
+                    data=BytesIO(body) if body and len(body) > LARGE_BYTES else body,
                     headers={**to.headers, **headers} if headers else to.headers,
                     proxy=to.proxy,
                     allow_redirects=False,  # a redirect would take the key somewhere else
                 )
         except (aiohttp.ClientError, OSError) as error:
             raise self._failure(error) from None
+        kind = self.response.headers.get("content-type", "")
+        self.is_json, self.is_page = "json" in kind, "html" in kind
 
     async def read(self) -> bytes:
         """The next bytes of the response; none at its end."""

@@ -8,11 +8,14 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from cuecard.core.errors import ConfigError
 from cuecard.core.messages import AssistantMessage, Message, ToolSpec
 
 Json = dict[str, Any]
 NOTHING = "(empty)"  # stands in where an API refuses blank text
 OPENING = "(The conversation begins.)"  # for an API that wants the user to speak first
+BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+_INVALID = "invalid_arguments"
 
 
 def raw(value: Any) -> Raw:
@@ -21,6 +24,11 @@ def raw(value: Any) -> Raw:
     except UnicodeEncodeError:  # a lone surrogate, as from a file name that is not UTF-8
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         return Raw(text.encode(errors="replace"))
+
+
+def several(values: Iterable[Any]) -> Raw:
+    """Values that go into a list side by side."""
+    return Raw(b",".join(map(raw, values)))
 
 
 def encode_tools(
@@ -45,7 +53,7 @@ def merged(body: Json, extra: Json) -> Json:
     return present(**result)
 
 
-def call_id(given: str) -> str:
+def safe_id(given: str) -> str:
     """An id that every API takes, whichever one made it."""
     if re.fullmatch(r"[A-Za-z0-9_-]{1,40}", given):
         return given
@@ -59,13 +67,18 @@ def tool_name(given: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-]|$)", "_", given)[:64]
 
 
-def arguments(written: str) -> str:
-    """A call's arguments as a JSON object, even if the model wrote something else."""
+def arguments(written: str) -> Json:
+    """A call's arguments as an object, even if the model wrote something else."""
     try:
-        msgspec.json.decode(written, type=dict)
+        return msgspec.json.decode(written, type=Json)
     except (ValueError, RecursionError):
-        return json.dumps({"invalid_arguments": written} if written.strip() else {})
-    return written
+        return {_INVALID: written} if written.strip() else {}
+
+
+def arguments_text(written: str) -> str:
+    """As written where that is valid, since a server's cache holds those very tokens."""
+    parsed = arguments(written)
+    return written if parsed and _INVALID not in parsed else bytes(raw(parsed)).decode()
 
 
 def inline_image(url: str) -> tuple[str, str] | None:
@@ -83,30 +96,42 @@ def lasting_ends(messages: Sequence[Message]) -> list[int]:
     return ends
 
 
-def is_strict(schema: Any) -> bool:
-    """Whether OpenAI's strict mode takes a schema: closed objects, with every key required."""
-    if not isinstance(schema, dict) or not schema.keys() <= _STRICT_KEYWORDS:
-        return False
-    properties = schema.get("properties", {})
-    if schema.get("type") == "object" and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != properties.keys()
-    ):
-        return False
-    inner = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
-    if schema.get("type") == "array":
-        inner.append(schema.get("items"))
-    typed = "type" in schema or "anyOf" in schema or schema.keys() == {"$ref"}
-    return typed and all(map(is_strict, inner))
+def marked(content: str | list[Json], text_type: str, mark: Json) -> list[Json]:
+    """A message's content as parts, with a cache mark on the last."""
+    parts = [{"type": text_type, "text": content}] if isinstance(content, str) else content
+    return [*parts[:-1], parts[-1] | mark]
 
 
-_STRICT_KEYWORDS = {
-    *("type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs", "items"),
-    *("properties", "required", "additionalProperties", "minItems", "maxItems", "pattern"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-}
+def thinking_budget(effort: str) -> int:
+    """Tokens, for an older model that takes no effort by name."""
+    budgets = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
+    budgets |= {"xhigh": 24576, "max": 24576}
+    if effort not in budgets:
+        raise ConfigError(f"Unknown reasoning effort '{effort}'. Use one of {', '.join(budgets)}.")
+    return budgets[effort]
 
 
-def answer_format(schema: Json) -> Json:
-    strict = schema.get("type") == "object" and is_strict(schema)
-    return {"name": "answer", "schema": schema, "strict": strict}
+class Turns:
+    """A JSON list of turns, put together from encoded parts. Parts of one role share a turn."""
+
+    def __init__(self, field: str) -> None:
+        self.role = ""  # of the turn that is still open
+        self._field = field
+        self._pieces: list[Any] = []
+
+    def add(self, role: str, parts: Raw, new_turn: bool = False) -> None:
+        if role == self.role and not new_turn:
+            self._pieces += b",", parts
+        else:
+            self._pieces += self._gap(), f'{{"role":"{role}","{self._field}":['.encode(), parts
+            self.role = role
+
+    def add_whole(self, turn: Raw) -> None:
+        self._pieces += self._gap(), turn
+        self.role = ""
+
+    def encoded(self) -> Raw:
+        return Raw(b"".join([b"[", *self._pieces, b"]}]" if self.role else b"]"]))
+
+    def _gap(self) -> bytes:
+        return b"]}," if self.role else b"," if self._pieces else b""

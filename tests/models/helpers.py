@@ -1,0 +1,94 @@
+"""Loopback servers, and a conversation held with a model directly."""
+
+from contextlib import asynccontextmanager
+
+import msgspec
+from aiohttp import web
+
+from cuecard.core.messages import AssistantMessage, Message, ToolResult, ToolSpec, UserMessage
+from cuecard.models import Request, resolve_model
+from tests.models.strict import StrictProvider
+
+KEY = "sk-test-0123456789abcdef"
+ONE_PER_API = [
+    "openai-chat:gpt-4o-mini",
+    "openai:gpt-6.1-sol",
+    "anthropic:claude-sonnet-5-6",
+    "gemini:gemini-3.8-flash",
+]
+MODELS = [
+    *ONE_PER_API,
+    "openai-chat:gpt-5.6-sol",
+    "openai-chat:unknown",
+    "openai:gpt-4.1",
+    "anthropic:claude-opus-4-8",
+    "anthropic:claude-haiku-4-5",
+    "anthropic:unknown",
+    "gemini:gemini-2.5-flash",
+    "ollama:qwen3:8b",
+    "openrouter:openai/gpt-5.6-sol",
+]
+PARAMETERS = {"type": "object", "properties": {"key": {"type": "string"}}}
+TOOLS = [ToolSpec(name, f"Does {name}.", PARAMETERS) for name in "abc"]
+
+
+@asynccontextmanager
+async def serving(handler):
+    """The address of a server that gives every request to `handler`."""
+    server = web.Server(
+        handler,
+        handler_cancellation=True,
+        request_factory=lambda *parts: web.BaseRequest(*parts, None, client_max_size=2**26),
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=0.01)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def strict_provider():
+    provider = StrictProvider()
+    async with serving(provider.handle) as url:
+        provider.model = lambda name, **options: model_at(url, name, **options)
+        try:
+            yield provider
+        finally:
+            assert not provider.faults, provider.faults[0]
+
+
+def model_at(url, name, **options):
+    path = "" if name.startswith(("anthropic", "gemini")) else "/v1"
+    return type(resolve_model(name))(name, base_url=url + path, **{"api_key": KEY, **options})
+
+
+def answering(body, status=200, kind="text/event-stream", headers=None):
+    async def handler(request):
+        return web.Response(text=body, status=status, content_type=kind, headers=headers)
+
+    return serving(handler)
+
+
+async def ask(model, messages="Hi", **fields):
+    """The text and the `Reply` of one call."""
+    if isinstance(messages, str):
+        messages = [UserMessage(messages)]
+    request = Request(**{"system": "Be brief.", "messages": messages, **fields})
+    *pieces, reply = [item async for item in model.stream(request)]
+    return "".join(pieces), reply
+
+
+async def turn(model, history, text, **fields):
+    """One run, as the loop does it, with each message passed through JSON as a store would."""
+    fields = {"tools": TOOLS, "scratch": {}, "agent": "main", **fields}
+    history.append(UserMessage(text))
+    while True:
+        said, reply = await ask(model, history, **fields)
+        message = AssistantMessage(said, reply.calls, fields["agent"], reply.native)
+        history.append(msgspec.json.decode(msgspec.json.encode(message), type=Message))
+        history += [ToolResult(call.id, call.name, "done") for call in reply.calls]
+        if not reply.calls:
+            return said
