@@ -1,0 +1,93 @@
+"""One session as the terminal sees it, whether it runs here or on a server."""
+
+import os
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Protocol
+
+from cuecard.core.events import Event, NoticeEvent, StateEvent
+from cuecard.core.prompts import Prompt
+from cuecard.core.state import scope_of
+from cuecard.runtime import planning
+from cuecard.runtime.options import Approver
+from cuecard.runtime.routing import transfer_to
+from cuecard.runtime.runner import Runner, SessionStatus
+from cuecard.tools.base import Tool
+
+
+class Conversation(Protocol):
+    name: str  # the root agent's
+    session_id: str
+    quiet_tools: Collection[str]  # those that only route or plan, whose calls are not shown
+
+    def stream(self, text: str, approve: Approver) -> AsyncGenerator[Event, None]:
+        """Take one turn. Each call that needs a yes or a no is put to `approve`."""
+
+    async def welcome(self) -> str: ...
+
+    async def explain(self) -> Prompt:
+        """The prompt of the next model call."""
+
+    async def status(self) -> SessionStatus: ...
+
+    async def state(self) -> Mapping[str, Any]: ...
+
+    def set_state(self, values: Mapping[str, Any]) -> None:
+        """Merge these in before the next turn."""
+
+
+class LocalConversation:
+    """A conversation in this process. `state` and `files` go with its first turn."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        session_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        files: Sequence[str] = (),
+    ) -> None:
+        self.runner, self.name = runner, runner.agent.name
+        self.session_id = session_id or os.urandom(6).hex()
+        self._state, self._files = dict(state or {}), files
+        tools = [tool for agent in runner.agents.values() for tool in agent.tools]
+        tools += map(transfer_to, runner.agents)
+        routes = {tool.name for tool in tools if isinstance(tool, Tool) and tool.spec.routes}
+        self.quiet_tools: Collection[str] = {planning.TOOL_NAME, *routes}
+
+    async def stream(self, text: str, approve: Approver) -> AsyncGenerator[Event, None]:
+        turn = self.runner.stream(text, approve=approve, **self._run_options())
+        async with aclosing(turn) as events:
+            async for event in events:
+                if isinstance(event, StateEvent):
+                    self._forget_state()
+                elif not isinstance(event, NoticeEvent):
+                    self._files = ()
+                yield event
+        self._forget_state()
+
+    def _forget_state(self) -> None:
+        """Once stored, it must not undo what tools set. `temp:` keys are needed by every run."""
+        self._state = {key: value for key, value in self._state.items() if scope_of(key) == "temp"}
+
+    def _run_options(self) -> dict[str, Any]:
+        return {"session_id": self.session_id, "state": self._state, "files": self._files}
+
+    async def welcome(self) -> str:
+        return await self.runner.welcome(**self._run_options())
+
+    async def explain(self, message: str | None = None, **choices: Any) -> Prompt:
+        return await self.runner.explain(message, **choices, **self._run_options())
+
+    async def status(self) -> SessionStatus:
+        return await self.runner.status(self.session_id)
+
+    async def state(self) -> Mapping[str, Any]:
+        runner, store = self.runner, self.runner.session_service
+        owner: dict[str, Any] = {"app_name": runner.app_name, "user_id": runner.user_id}
+        session = await store.get_session(**owner, session_id=self.session_id)
+        stored = session.state if session else await store.get_shared_state(**owner)
+        declared = [pair for agent in runner.agents.values() for pair in agent.variables.items()]
+        return {**{key: variable.default for key, variable in declared}, **stored, **self._state}
+
+    def set_state(self, values: Mapping[str, Any]) -> None:
+        self._state.update(values)

@@ -1,0 +1,220 @@
+"""The flags that commands share, and the agent, runner and conversation that they describe.
+
+@click.command()
+@shared_options("agent", "model", "state")
+def command(options: Options) -> None: ...
+"""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cuecard.core.errors import SessionError
+
+if TYPE_CHECKING:
+    from cuecard.cli.conversation import LocalConversation
+    from cuecard.runtime.agent import Agent
+    from cuecard.runtime.runner import Runner
+    from cuecard.sessions.base import SessionInfo, SessionService
+
+Command = Callable[..., Any]
+
+
+def read_value(text: str) -> Any:
+    """JSON if it is, except that `007` and `1.10` stay text: a number must read back the same."""
+    import msgspec
+
+    with suppress(ValueError, RecursionError):
+        value = msgspec.json.decode(text)
+        if isinstance(value, list | dict | str) or msgspec.json.encode(value).decode() == text:
+            return value
+    return text
+
+
+def read_state(pairs: Sequence[str]) -> dict[str, Any]:
+    state = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (equals and key.strip()):
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+        state[key.strip()] = read_value(text)
+    return state
+
+
+def _flag(*names: str, help: str, **settings: Any) -> Callable[[Command], Command]:
+    valued = {"metavar", "type"} & settings.keys()
+    return click.option(*names, help=help, **(settings if valued else {"is_flag": True} | settings))
+
+
+_FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}
+_PATHS: dict[str, Any] = {"type": click.Path(exists=True), "multiple": True}
+_FLAGS = {
+    "agent": _flag("-a", "--agent", **_FILE, help="A .yaml, .md or .agent file, or file.py:name."),
+    "model": _flag("-m", "--model", metavar="NAME", help="PROVIDER:NAME, or local."),
+    "state": _flag(
+        "-s",
+        "--state",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=lambda _context, _parameter, pairs: read_state(pairs),
+        help="Set a state key, to text or JSON. Repeatable.",
+    ),
+    "session": _flag("--session", metavar="ID", help="Use this session, new or stored."),
+    "resume": _flag("-c", "--continue", "resume", help="Use this agent's latest session."),
+    "user": _flag("--user", metavar="ID", help="Whose session and user: state it is."),
+    "store": _flag(
+        "--store",
+        type=click.Path(readable=False),
+        metavar="WHERE",
+        envvar="CUECARD_STORE",
+        help="A SQLite file, a postgresql:// address, or memory.",
+    ),
+    "append_system_prompt": _flag(
+        "--append-system-prompt", metavar="TEXT|@FILE", help="A last instruction, never stored."
+    ),
+    "files": _flag("-f", "--file", "files", **_PATHS, help="Attach a file. Repeatable."),
+    "actions": _flag("--actions", **_FILE, help="A script's actions: Python, or YAML outputs."),
+    "mock_actions": _flag("--mock-actions", help="Give unbound actions sample outputs."),
+    "planning": _flag("--planning", help="Plan first, and keep the plan up to date."),
+    "staged": _flag("--staged", help="Reason, execute, review, then respond."),
+    "skills": _flag("--skills", **_PATHS, help="A folder of skills. Repeatable."),
+    "rules": _flag("--rules", **_PATHS, help="A rule file or folder. Repeatable."),
+    "mcp_config": _flag("--mcp-config", **_FILE, help="A JSON file of mcpServers."),
+    "prompt_server": _flag("--prompt-server", metavar="URL|COMMAND", help="Presets over MCP."),
+    "cache_layout": _flag(
+        "--cache-layout/--no-cache-layout",
+        default=True,
+        help="Send changed lines after the history, to keep the cache. On by default.",
+    ),
+    "yes": _flag("-y", "--yes", help="Approve every tool call without asking."),
+    "json": _flag("--json", help="Print JSON."),
+}
+
+
+def shared_options(*names: str, without: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Add the flags with these `Options` names, or else all. The command gets `options=`."""
+    chosen = [name for name in names or _FLAGS if name not in without]
+
+    def decorate(function: Command) -> Command:
+        @wraps(function)
+        def command(**given: Any) -> Any:
+            options = Options(**{name: given.pop(name) for name in chosen})
+            if options.session and options.resume:
+                raise click.UsageError("Give --session or --continue, not both.")
+            return function(options=options, **given)
+
+        decorated: Command = command
+        for name in reversed(chosen):
+            decorated = _FLAGS[name](decorated)
+        return decorated
+
+    return decorate
+
+
+@dataclass
+class Options:
+    """What the shared flags said."""
+
+    agent: str | None = None
+    model: str | None = None
+    state: Mapping[str, Any] = field(default_factory=dict)
+    session: str | None = None
+    resume: bool = False
+    user: str | None = None
+    store: str | None = None
+    append_system_prompt: str | None = None
+    files: Sequence[str] = ()
+    actions: str | None = None
+    mock_actions: bool = False
+    planning: bool = False
+    staged: bool = False
+    skills: Sequence[str] = ()
+    rules: Sequence[str] = ()
+    mcp_config: str | None = None
+    prompt_server: str | None = None
+    cache_layout: bool = True
+    yes: bool = False
+    json: bool = False
+
+    @cached_property
+    def sessions(self) -> "SessionService":
+        from cuecard.sessions import open_store
+
+        return open_store(self.store)
+
+    def load(self, default: "Agent | None" = None) -> "Agent":
+        """The agent of `--agent`, else `default`, else a plain one, with what the flags add."""
+        from cuecard.loaders import load_agent
+        from cuecard.runtime.agent import Agent
+
+        if self.agent is not None:
+            with redirect_stdout(sys.stderr):  # an agent's Python may print
+                agent = load_agent(self.agent, actions=self.actions, mock_actions=self.mock_actions)
+        elif self.actions:
+            raise click.UsageError("--actions needs an agent file that is a script.")
+        else:
+            agent = default or Agent("assistant", source="the default agent")
+        added: dict[str, Any] = {
+            "planning": self.planning,
+            "staged": self.staged,
+            "skills": self.skills and (*agent.skills, *self.skills),
+            "rules": self.rules and (*agent.rules, *self.rules),
+            "mcp_servers": self.mcp_config,
+            "prompt_server": self.prompt_server,
+        }
+        added = {name: value for name, value in added.items() if value}
+        return replace(agent, **added) if added else agent
+
+    def runner(self, agent: "Agent | None" = None, **settings: Any) -> "Runner":
+        """A runner for `agent` as it is, or for `load()`. `settings` are the runner's own."""
+        from cuecard.runtime.runner import Runner
+
+        flags: dict[str, Any] = {
+            "user_id": self.user,
+            "model": self.model,
+            "append_system_prompt": self.append_system_prompt,
+            "cache_layout": self.cache_layout,
+        }
+        agent = agent or self.load()
+        store = settings.pop("session_service", None) or self.sessions
+        return Runner(agent, session_service=store, **flags | settings)
+
+    def find_session(self, app_name: str | None = None) -> "SessionInfo | None":
+        """The stored session that `--session` or `--continue` means, whichever agent made it."""
+        import asyncio
+
+        if self.resume:
+            listed = asyncio.run(self.sessions.list_sessions(app_name=app_name, user_id=self.user))
+            if latest := next((info for info in listed if info.user_id == self.user), None):
+                return latest
+            whose = f" of '{app_name}'" * bool(app_name) + f" for {self.user or 'no --user'}"
+            raise SessionError(f"There is no session{whose} to continue. Leave out --continue.")
+        if not self.session:
+            return None
+        found = asyncio.run(self.sessions.list_sessions(session_id=self.session, user_id=self.user))
+        found = [info for info in found if info.user_id == self.user] or found
+        found = [info for info in found if info.app_name == app_name] or found
+        if len(found) > 1:
+            owners = ", ".join(f"{info.app_name} ({info.user_id or 'no user'})" for info in found)
+            raise SessionError(
+                f"Several sessions are called '{self.session}': those of {owners}. "
+                "Say which with --user, or with the agent's file."
+            )
+        return found[0] if found else None
+
+    def conversation(self, default: "Agent | None" = None, **settings: Any) -> "LocalConversation":
+        """The conversation that the flags describe. `settings` are the runner's own."""
+        from cuecard.cli.conversation import LocalConversation
+
+        agent = self.load(default)
+        if stored := self.find_session(settings.get("app_name") or agent.name):
+            settings |= {"app_name": stored.app_name, "user_id": stored.user_id}
+        runner = self.runner(agent, **settings)
+        return LocalConversation(
+            runner, stored.id if stored else self.session, self.state, self.files
+        )

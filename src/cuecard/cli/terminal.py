@@ -1,0 +1,138 @@
+"""Messages on standard error. Whatever text they quote cannot drive the terminal."""
+
+import logging
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cuecard.core.errors import CuecardError
+
+if TYPE_CHECKING:
+    from cuecard.core.files import Diagnostic
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+_WIDEST_LINE = 160
+warned: set[str] = set()  # a notice is both logged and an event; each turn clears this
+
+
+def inert(text: str) -> str:
+    """`text` with each control character as a visible symbol, such as ␛."""
+    return _CONTROLS.sub(
+        lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd",
+        text.replace("\r\n", "\n"),
+    )
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = " ".join(text[: width * 4].split())
+    return inert(line if len(line) <= width else line[: width - 1] + "…")
+
+
+def styled(text: str, **style: Any) -> str:
+    """Inert text in a `click.style`, which `echo` drops where there is no terminal."""
+    return click.style(inert(text), **style)
+
+
+def echo(line: str = "", *, err: bool = False) -> None:
+    from os import environ
+
+    # The stream is looked up now, since a live display stands in for it.
+    stream = sys.stderr if err else sys.stdout
+    click.echo(line, stream, color=False if environ.get("NO_COLOR") else None)
+
+
+def note(text: str) -> None:
+    echo(styled(text, dim=True), err=True)
+
+
+def warn(message: str) -> None:
+    if message not in warned:
+        warned.add(message)
+        echo(f"{styled('warning:', fg='yellow', bold=True)} {inert(message)}", err=True)
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    from cuecard.core.state import to_json
+
+    click.echo(msgspec.json.format(to_json(value)).decode())
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else note)(self.format(record))
+
+
+_handler = _Log()
+
+
+def start_logging(*, debug: bool) -> None:
+    log = logging.getLogger("cuecard")
+    log.setLevel(logging.DEBUG if debug else logging.WARNING)
+    log.addHandler(_handler)
+
+
+def print_diagnostics(diagnostics: "list[Diagnostic]", *, err: bool = False) -> None:
+    """Each problem, with the line that it is on."""
+    from cuecard.core.files import read_text
+
+    sources: dict[str, list[str]] = {}
+    for found in diagnostics:
+        if found.file not in sources:
+            try:
+                sources[found.file] = read_text(found.file).split("\n")
+            except CuecardError:
+                sources[found.file] = []
+        colour = "red" if found.severity == "error" else "yellow"
+        where = styled(f"{found.file}:{found.line}:{found.column}:", bold=True)
+        severity = styled(f"{found.severity}:", fg=colour, bold=True)
+        lines = [f"{where} {severity} {inert(found.message)}"]
+        for line in filter(str.strip, sources[found.file][found.line - 1 : found.line]):
+            start = max(0, found.column - _WIDEST_LINE // 2)
+            line = line[start : start + _WIDEST_LINE].expandtabs(1)
+            before = line[: found.column - 1 - start]
+            lines += (
+                styled(f"{found.line:>5} | ", dim=True) + inert(line),
+                styled("      | ", dim=True) + _blank(before) + styled("^", fg=colour, bold=True),
+            )
+        echo("\n".join(lines), err=err)
+
+
+def _blank(text: str) -> str:
+    """As many spaces as `text` is wide."""
+    from unicodedata import east_asian_width
+
+    return "".join(["  " if east_asian_width(letter) in "WF" else " " for letter in text])
+
+
+def describe(error: BaseException) -> str:
+    """One message for any failure: the cause, its place in the user's code, and its notes."""
+    from cuecard.loaders.python import blame
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, CuecardError):
+        message = str(error)
+    else:
+        file, line, message = blame(error)
+        message = f"{file}:{line}: {message}" if file else message
+        message += "\n  Run again with --debug to see the traceback."
+    first, _, rest = message.partition("\n")
+    notes = [f"  {text}" for text in getattr(error, "__notes__", ())]
+    return "\n".join(filter(None, [first, rest, *notes]))
+
+
+def report(error: BaseException) -> None:
+    from cuecard.core.files import FileError
+
+    if logging.getLogger("cuecard").isEnabledFor(logging.DEBUG):
+        from traceback import format_exception
+
+        note("".join(format_exception(error)))
+    if isinstance(error, FileError):
+        print_diagnostics(error.diagnostics, err=True)
+    else:
+        echo(f"{styled('error:', fg='red', bold=True)} {inert(describe(error))}", err=True)

@@ -1,0 +1,122 @@
+"""Loads any kind of agent file, and the files that it names."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cuecard.core.errors import ConfigError, did_you_mean
+from cuecard.core.files import Diagnostic, place
+from cuecard.loaders import PathLike
+from cuecard.loaders.python import find_object, import_file, split_reference
+from cuecard.runtime.agent import Agent
+from cuecard.tools.base import Tool
+
+DECLARATIVE = (".yaml", ".yml", ".md", ".markdown")
+MAX_NESTING = 32  # of files that name files
+
+
+def kind_of(path: str) -> str:
+    return Path(split_reference(path)[0]).suffix.lower()
+
+
+class Loader:
+    """One load. A file that is named twice gives the same agent."""
+
+    def __init__(
+        self,
+        actions: Mapping[str, Any] | PathLike | None = None,
+        mock_actions: bool = False,
+        connected: Mapping[str, Agent] | None = None,
+    ) -> None:
+        self._actions, self._mock_actions, self._connected = actions, mock_actions, connected
+        self.warnings: list[Diagnostic] = []
+        self._agents: dict[str, Agent | ConfigError] = {}
+        self._open: list[str] = []
+        self._has_script = False
+
+    def load(self, path: str) -> Agent:
+        path = os.path.expanduser(path)
+        key = os.path.realpath(path)
+        if key in self._open or len(self._open) >= MAX_NESTING:
+            chain = " -> ".join(map(place, [*self._open, key]))
+            raise ConfigError(f"Agent files name each other without end: {chain}.")
+        if key not in self._agents:
+            self._open.append(key)
+            try:
+                self._agents[key] = self._load(path)
+            except ConfigError as error:
+                self._agents[key] = error
+            self._open.pop()
+        if isinstance(agent := self._agents[key], ConfigError):
+            raise agent
+        if self._actions and not (self._open or self._has_script):
+            raise ConfigError(f"{path}: has no script, so it has no actions to bind.")
+        return agent
+
+    def _load(self, path: str) -> Agent:
+        file, name = split_reference(path)
+        require(file)
+        if (kind := kind_of(file)) == ".py":
+            return _python_agent(file, name)
+        if kind == ".agent":
+            from cuecard.script import load_script
+
+            self._has_script = True
+            return load_script(
+                file,
+                actions=self._bound,
+                mock_actions=self._mock_actions,
+                connected=self._connected,
+            )
+        if kind in DECLARATIVE:
+            from cuecard.loaders.declarative import build
+
+            return build(file, self)
+        raise ConfigError(f"{path}: is no agent file. Give .yaml, .md, .agent, or file.py:name.")
+
+    @cached_property
+    def _bound(self) -> Mapping[str, Any] | None:
+        given = self._actions
+        return read_actions(given) if isinstance(given, str | os.PathLike) else given
+
+
+def require(path: str) -> str:
+    """`path`, or an error that names the nearest file there is."""
+    if os.path.exists(path):
+        return path
+    folder, name = os.path.split(path)
+    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    raise ConfigError(f"{path}: there is no such file.{did_you_mean(name, beside)}")
+
+
+def read_actions(path: PathLike) -> dict[str, Any]:
+    """The functions of a Python file with its `ACTIONS` mapping, or a YAML file's outputs."""
+    file = require(os.path.expanduser(path))
+    if kind_of(file) != ".py":
+        from cuecard.loaders.document import Document
+
+        return Document.open(file).read(dict[str, dict[str, Any]])
+    names = vars(import_file(file))
+    public = {name: value for name, value in names.items() if not name.startswith("_")}
+    usable = {name: v for name, v in public.items() if callable(v) or isinstance(v, Tool)}
+    return {name: v for name, v in usable.items() if not isinstance(v, type)} | dict(
+        names.get("ACTIONS", {})
+    )
+
+
+def _python_agent(file: str, name: str) -> Agent:
+    if name:
+        found = find_object(file, name)
+        if not isinstance(found, Agent):
+            raise ConfigError(f"{file}: '{name}' is a {type(found).__name__}, not an Agent.")
+        return found
+    agents = {n: value for n, value in vars(import_file(file)).items() if isinstance(value, Agent)}
+    if only := agents.get("root_agent") or agents.get("agent"):
+        return only
+    if len(agents) == 1:
+        return next(iter(agents.values()))
+    if not agents:
+        raise ConfigError(f"{file}: defines no Agent.")
+    raise ConfigError(f"{file}: say which agent, as {file}:NAME. It has {', '.join(agents)}.")
