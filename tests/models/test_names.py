@@ -131,6 +131,7 @@ def test_ollama_host(monkeypatch, host, url):
         ("anthropic:claude-opus-4-8", True, False),
         ("anthropic:claude-opus-5", True, False),
         ("anthropic:claude-fable-5-2", True, True),
+        ("anthropic:claude-opus-5-5", True, True),
         ("anthropic:claude-sonnet-5", False, False),
         ("anthropic:claude-haiku-5-5", False, True),
         ("anthropic:claude-opus-4-5-20251101", False, False),

@@ -45,11 +45,11 @@ PROFILES: list[tuple[str, dict[str, Any]]] = [
     ("*:gpt-6*-astra* *:gpt-6.[1-9]-sol*", {"tools_stop_reasoning": False}),  # it cannot be off
     ("anthropic:* openrouter:anthropic/*", {"breakpoints": True}),
     ("anthropic:claude-* openrouter:anthropic/*", {"context_window": 200_000}),
-    ("anthropic:claude-*-4-[5-9]* anthropic:claude-*-5*", {"strict_schema": True}),
-    ("anthropic:claude-*-4-[5-9]* anthropic:claude-*-5*", {"max_tokens": 32_000}),
-    ("anthropic:claude-*-4* anthropic:claude-*-5", {"bound_thinking": False}),
-    ("anthropic:claude-*-4-[0125]*", {"thinking": "budget"}),
-    ("anthropic:claude-*-5-[1-9]", {"context_window": 1_000_000}),
+    ("anthropic:claude-*[a-z]-4-[5-9]* anthropic:claude-*[a-z]-5*", {"strict_schema": True}),
+    ("anthropic:claude-*[a-z]-4-[5-9]* anthropic:claude-*[a-z]-5*", {"max_tokens": 32_000}),
+    ("anthropic:claude-*[a-z]-4* anthropic:claude-*[a-z]-5", {"bound_thinking": False}),
+    ("anthropic:claude-*[a-z]-4-[0125]*", {"thinking": "budget"}),
+    ("anthropic:claude-*[a-z]-5-[1-9]", {"context_window": 1_000_000}),
     ("anthropic:claude-opus-4-8* anthropic:claude-opus-5*", _LATE_CLAUDE),
     ("anthropic:claude-fable-5* anthropic:claude-mythos-5*", _LATE_CLAUDE),
     # Not Haiku 5.5, which can take a system message after a tool's result for part of the result.

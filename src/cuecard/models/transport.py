@@ -49,9 +49,9 @@ async def _new_client(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
 def _close_abandoned(exiting: bool = True) -> None:
     """Close the clients of loops that were run by hand and never shut down."""
     for loop, (_, keeper) in _clients.copy().items():
-        with suppress(StopIteration, RuntimeError, TimeoutError):
+        with suppress(RuntimeError, TimeoutError):
             if loop.is_closed():
-                keeper.aclose().send(None)  # with its loop gone, it has nothing to wait for
+                list(keeper.aclose().__await__())  # with its loop gone, it has nothing to wait for
             elif exiting and loop.is_running():
                 asyncio.run_coroutine_threadsafe(keeper.aclose(), loop).result(DRAIN_SECONDS)
             elif exiting:
