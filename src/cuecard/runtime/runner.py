@@ -182,6 +182,12 @@ class Runner:
         return {name: member.agent for name, member in self._team.members.items()}
 
     @property
+    def routing_tools(self) -> set[str]:
+        """The names of the tools that only hand the conversation to another agent."""
+        tools = [tool for member in self._team.members.values() for tool in member.tools.values()]
+        return {tool.name for tool in tools if tool.spec.routes}
+
+    @property
     def branches(self) -> list[Branch]:
         """Every transition, delegation, guard and condition of those agents."""
         return self._team.branches()
