@@ -1,0 +1,71 @@
+"""`cuecard serve`: an agent behind HTTP, with the inspector."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import click
+
+from cuecard.cli.options import Options, shared_options
+from cuecard.cli.terminal import echo, note, warn
+from cuecard.core.errors import needs_extra
+
+
+@click.command("serve")
+@click.argument("file", required=False, type=click.Path(readable=False))
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes any free one.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on. Loopback by default.")
+@click.option("--allow-host", metavar="NAME", multiple=True, help="A name it is reached by.")
+@click.option("--allow-origin", metavar="URL", multiple=True, help="A site that may call it.")
+@click.option("--authenticate", metavar="FILE.py:NAME", help="A function that admits customers.")
+@click.option("--reload/--no-reload", default=True, help="Follow edits to FILE. On by default.")
+@click.option(
+    "--drain", default=30, type=click.IntRange(0), help="Seconds for turns to finish at shutdown."
+)
+@shared_options(without=("state", "session", "resume", "user", "files", "yes", "json"))
+def command(
+    file: str | None,
+    port: int,
+    host: str,
+    allow_host: Sequence[str],
+    allow_origin: Sequence[str],
+    authenticate: str | None,
+    reload: bool,
+    drain: int,
+    options: Options,
+) -> None:
+    """Serve an agent over HTTP, with the inspector.
+
+    Prints the inspector's link. Every request needs the token: CUECARD_TOKEN, or else a new one,
+    which is part of the link.
+    """
+    from cuecard.loaders.python import find_object, split_reference
+
+    with needs_extra("server", "cuecard serve"):
+        from cuecard.server import process
+        from cuecard.server.app import Server
+        from cuecard.server.discovery import TOKEN_VARIABLE
+        from cuecard.server.reloading import Reloader
+
+    if file and options.agent:
+        raise click.UsageError("Give FILE or --agent, not both.")
+    options = replace(options, agent=file or options.agent)
+    if authenticate and not split_reference(authenticate)[1]:
+        raise click.UsageError("Give --authenticate as FILE.py:NAME.")
+    named = [options.agent and split_reference(options.agent)[0], options.actions]
+    server = Server(
+        Reloader(options.runner, [os.path.expanduser(path) for path in named if path and reload]),
+        authenticate=find_object(*split_reference(authenticate)) if authenticate else None,
+        allowed_origins=allow_origin,
+        allowed_hosts=[host, *allow_host],
+    )
+
+    def ready(url: str) -> None:
+        # A token that was given lasts, so it stays out of whatever log this output goes to.
+        given = os.environ.get(TOKEN_VARIABLE, "").strip()
+        echo(f"{url}/" if given else f"{url}/#token={server.token}")
+        note(f"Open the link for the inspector. OpenAI clients use {url}/v1. Ctrl-C stops.")
+        if host not in ("127.0.0.1", "::1", "localhost"):
+            warn(f"Listening on {host} without TLS. Put a proxy that has it in front.")
+
+    process.run(server, host, port, drain, ready)

@@ -1,0 +1,166 @@
+"""Cuecard's own API: turns as the runner's events, sessions, and explain."""
+
+import os
+from contextlib import aclosing
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from cuecard.core.messages import AssistantMessage, Attachment, Message, UserMessage
+from cuecard.runtime.options import RunOptions
+from cuecard.server.endpoints import Endpoint
+from cuecard.server.refusals import Refusal
+from cuecard.server.stateless import SHARED_STATE
+from cuecard.server.streaming import EventStream, Frames, frame
+from cuecard.server.visits import Events, Json, Visit
+from cuecard.sessions.base import Session, SessionInfo
+
+MAX_LISTED = 1000
+
+
+class _Asked(Struct, forbid_unknown_fields=True, kw_only=True):
+    messages: str | list[Json] | None = None
+    state: Json | None = None
+    suffix: str | None = None  # literal text, never a file's name
+    files: list[Attachment] = []
+
+    def options(self) -> RunOptions:
+        return RunOptions(state=self.state, suffix=self.suffix, files=self.files)
+
+
+class TurnRequest(_Asked):
+    approvals: dict[str, bool] | None = None
+    trace: bool = False
+
+
+class ExplainRequest(_Asked):
+    session_id: str | None = None
+    agent: str | None = None
+    phase: str = "reason"
+
+
+class WelcomeRequest(Struct, forbid_unknown_fields=True):
+    session_id: str | None = None
+    state: Json | None = None
+
+
+class HumanRequest(Struct, forbid_unknown_fields=True):
+    text: str = ""
+    hand_back: bool = False
+
+
+async def take_turn(visit: Visit, body: TurnRequest) -> EventStream:
+    """Take a turn, and stream its events.
+
+    The last event is `done`, once the turn is stored, or `error`. An unknown id starts a session.
+    """
+    options = body.options() | {"approvals": body.approvals, "trace": body.trace}
+    if any(isinstance(m, AssistantMessage) for m in visit.vet(body.messages, options)):
+        visit.owner_only("put words in the agent's mouth")
+    if body.messages:
+        options["idempotency_key"] = visit.retry_key(body.messages)
+    return EventStream(_frames(visit.turn(visit.key(), body.messages, options)))
+
+
+async def _frames(events: Events) -> Frames:
+    async with aclosing(events):
+        async for event in events:
+            yield frame(event)
+    yield frame({"type": "done"})
+
+
+async def list_sessions(visit: Visit) -> list[SessionInfo]:
+    """Sessions, the latest first: a customer's own, or for the owner everyone's."""
+    limit = visit.request.query_params.get("limit", "100")
+    if not (limit.isdecimal() and len(limit) < 9 and int(limit) <= MAX_LISTED):
+        raise Refusal(400, f"The limit must be a number from 0 to {MAX_LISTED}.")
+    app_name, user_id, _ = visit.key(SHARED_STATE)
+    store = visit.runner.session_service
+    found = await store.list_sessions(app_name=app_name, user_id=user_id, limit=int(limit))
+    return [info for info in found if info.id != SHARED_STATE]
+
+
+async def stored(visit: Visit) -> Session:
+    if session := await visit.session(visit.key()):
+        return session
+    raise Refusal(404, "There is no such session.")
+
+
+async def get_session(visit: Visit) -> Json:
+    """A session and where it stands. A customer gets what was said, and no more."""
+    session, status = await stored(visit), await visit.status(visit.key())
+    info = {name: getattr(session, name) for name in SessionInfo.__struct_fields__}
+    if not visit.customer:
+        return info | asdict(status) | {"state": session.state, "messages": session.messages}
+    waiting = status.approval and visit.shown(status.approval)
+    return info | {
+        "status": "human" if waiting and waiting.type != "approval" else status.status,
+        "approval": waiting if waiting and waiting.type == "approval" else None,
+        "messages": [said for message in session.messages if (said := _spoken(message))],
+    }
+
+
+def _spoken(message: Message) -> Json | None:
+    if isinstance(message, UserMessage) and message.origin == "user":
+        return {"role": "user", "text": message.text}
+    if isinstance(message, AssistantMessage) and message.shown and message.text:
+        return {"role": "assistant", "text": message.text}
+    return None
+
+
+async def delete_session(visit: Visit) -> dict[str, bool]:
+    """Delete a session, with its prompts."""
+    return {"deleted": await visit.runner.session_service.delete_session(**visit.key()._asdict())}
+
+
+async def answer_as_human(visit: Visit, body: HumanRequest) -> Json:
+    """Reply in a session that was handed to a person, or hand it back, or both."""
+    _, user_id, session_id = key = visit.key()
+    if (await visit.status(key)).status != "human":
+        raise Refusal(409, "The session has not been handed to a person.")
+    if body.text:
+        await visit.runner.reply_as_human(body.text, session_id=session_id, user_id=user_id)
+    if body.hand_back:
+        await visit.runner.hand_back(session_id=session_id, user_id=user_id)
+    return {"status": "open" if body.hand_back else "human"}
+
+
+async def welcome(visit: Visit, body: WelcomeRequest) -> dict[str, str]:
+    """What the agent greets a user with. It is not part of any history."""
+    options = RunOptions(state=body.state)
+    visit.vet(None, options)
+    key = visit.key(body.session_id or os.urandom(8).hex())
+    return {"text": await visit.runner.welcome(**visit.trusted(key, options))}
+
+
+async def explain(visit: Visit, body: ExplainRequest) -> dict[str, Any]:
+    """The prompt of the next model call. No model is called, and nothing is stored."""
+    options = visit.trusted(visit.key(body.session_id or os.urandom(8).hex()), body.options())
+    prompt = await visit.runner.explain(
+        body.messages, agent=body.agent, phase=body.phase, **options
+    )
+    return prompt.to_json()
+
+
+USER = ["user_id"]
+_ONE = "/sessions/{id:path}"
+_RETRY = [*USER, "Idempotency-Key"]
+ENDPOINTS = [
+    Endpoint("POST", f"{_ONE}/turns", "customer", take_turn, TurnRequest, None, True, _RETRY),
+    Endpoint("POST", f"{_ONE}/human", "owner", answer_as_human, HumanRequest, Json, False, USER),
+    Endpoint(
+        "GET",
+        "/sessions",
+        "customer",
+        list_sessions,
+        None,
+        list[SessionInfo],
+        False,
+        [*USER, "limit"],
+    ),
+    Endpoint("GET", _ONE, "customer", get_session, gives=Json, parameters=USER),
+    Endpoint("DELETE", _ONE, "owner", delete_session, gives=dict[str, bool], parameters=USER),
+    Endpoint("POST", "/welcome", "customer", welcome, WelcomeRequest, dict[str, str], False, USER),
+    Endpoint("POST", "/explain", "owner", explain, ExplainRequest, Json, False, USER),
+]

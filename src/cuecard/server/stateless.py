@@ -1,0 +1,138 @@
+"""Conversations of clients that name no session, and send their whole history each time.
+
+That history is only the words. The active topic, the state and the tool results are kept here,
+in bounded memory, under a hash of those words. Only `app:` and `user:` state reaches the store.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from cuecard.core.state import Changes, scope_of, to_json
+from cuecard.runtime.options import RunOptions
+from cuecard.server.visits import Events, Json, Visit, digest, parsed
+from cuecard.sessions.base import SessionKey
+from cuecard.sessions.memory import InMemorySessionService
+
+MAX_BYTES = 64 * 2**20
+SHARED_STATE = "(shared state)"  # the empty session through which a user's shared keys are written
+
+
+@dataclass
+class _Kept:
+    session_id: str = ""  # it keys the provider's cache
+    messages: Sequence[Message] = ()
+    state: Mapping[str, bytes] | None = None
+    progress: bytes = b""
+    size: int = 1000
+    continued: bool = False
+
+    def unspoken(self) -> object:
+        return self.state, [m.text for m in self.messages if isinstance(m, ToolResult)]
+
+
+class Transcripts:
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._size = 0
+        self._locks = InMemorySessionService()  # never saved to
+
+    async def turn(
+        self,
+        visit: Visit,
+        key: SessionKey,
+        messages: list[Json],
+        options: RunOptions,
+        as_sent: Callable[[Events], Events],
+    ) -> Events:
+        _, history = parsed(messages)
+        system, news = messages[: len(messages) - len(history)], messages
+        user, retry = key.user_id, options.get("idempotency_key")
+        request = _name(user, history, retry)
+        async with self._locks.lease(key._replace(session_id=request) if retry else key):
+            if approvals := options.get("approvals"):  # taken out, so that a yes is used once
+                kept, news = self._take(_name(user, history, min(approvals))), system
+            else:
+                kept = self._kept.get(request) if retry else None
+                kept = kept or self._kept.get(_name(user, history[:-1]))
+            if kept and kept.messages:
+                kept.continued = True
+                key = key._replace(session_id=kept.session_id)
+                news = system if approvals else system + messages[-1:]
+            scratch = _Scratch(visit, key)
+            await scratch.open(kept or _Kept())
+            said = []
+            try:
+                async with aclosing(as_sent(scratch.visit.turn(key, news, options))) as events:
+                    async for event in events:
+                        said.append(event.content)
+                        yield event
+            finally:
+                kept = await scratch.close()
+                if retry:
+                    self._take(request)
+                    self._keep(request, kept)
+            self._keep(_name(user, [*history, AssistantMessage("".join(said))]), kept)
+            if approval := (await scratch.visit.status(key)).approval:
+                self._keep(_name(user, history, approval.call_id), kept)
+
+    def _take(self, name: str) -> _Kept | None:
+        if kept := self._kept.pop(name, None):
+            self._size -= kept.size
+        return kept
+
+    def _keep(self, name: str, kept: _Kept) -> None:
+        rival = self._take(name)
+        if rival and not rival.continued and rival.unspoken() != kept.unspoken():
+            kept = _Kept()  # two conversations read the same: neither may get the other's secrets
+        self._kept[name] = kept
+        self._size += kept.size
+        while self._size > MAX_BYTES:
+            self._take(next(iter(self._kept)))
+
+
+def _name(user: str | None, history: Sequence[Message], more: str | None = None) -> str:
+    """Clients trim answers, and may keep or drop the one that only asked for an approval."""
+    words = [
+        [message.text, message.images] if isinstance(message, UserMessage) else message.text.strip()
+        for message, following in pairwise([*history, None])
+        if message and (isinstance(message, UserMessage) or type(following) is not AssistantMessage)
+    ]
+    return digest([user, words, more])
+
+
+class _Scratch:
+    """A store for one turn, which borrows the shared state from the real one."""
+
+    def __init__(self, visit: Visit, key: SessionKey) -> None:
+        self._key, self._real = key, visit.runner.session_service
+        self.visit = replace(visit, runner=copy(visit.runner))
+        self.visit.runner.session_service = self._store = InMemorySessionService()
+        self._shared: dict[str, bytes] = {}
+
+    async def open(self, kept: _Kept) -> None:
+        key = self._key
+        shared = await self._real.get_shared_state(app_name=key.app_name, user_id=key.user_id)
+        self._shared = {name: to_json(value) for name, value in shared.items()}
+        async with self._store.lease(key) as lease:
+            await lease.save(
+                kept.messages, {**self._shared, **(kept.state or {})}, (), kept.progress
+            )
+
+    async def close(self) -> _Kept:
+        async with self._store.lease(self._key) as lease:
+            own = {k: v for k, v in lease.state.items() if scope_of(k) == "session"}
+            names = (lease.state.keys() | self._shared.keys()) - own.keys()
+            changes: Changes = {
+                k: lease.state.get(k) for k in names if lease.state.get(k) != self._shared.get(k)
+            }
+            messages, progress = list(lease.messages), lease.progress
+        if changes:
+            async with self._real.lease(self._key._replace(session_id=SHARED_STATE)) as real:
+                await real.save((), changes, (), b"")
+        size = sum(map(len, [to_json(messages), progress, *own.values()])) + 400 * len(messages)
+        return _Kept(self._key.session_id, messages, own, progress, size + 1000)
