@@ -20,9 +20,12 @@ class EngineClient(ChatModel):
     provider = "local"
 
     def __init__(self, name: str, serving: Serving) -> None:
-        profile = profile_for(name)
         super().__init__(
-            "embedded", base_url=f"{serving.address}/v1", api_key=serving.key, profile=profile
+            "embedded",
+            base_url=f"{serving.address}/v1",
+            api_key=serving.key,
+            headers={"connection": "close"},  # it hangs up after a stream, whatever it promised
+            profile=profile_for(name),
         )
         self.name, self.serving = name, serving
         self._label_tokens: dict[str, list[int]] = {}
@@ -32,6 +35,8 @@ class EngineClient(ChatModel):
     ) -> tuple[str, Usage]:
         """JSON that fits the schema, as the model writes it after a reply's `opening`."""
         chat = await self._post(request, "/apply-template", {"messages": self._messages(request)})
+        # Unless lenient, the engine drops the whole grammar over one keyword that it lacks.
+        schema = {"additionalProperties": False, **schema, "x-guidance": {"lenient": True}}
         limits = {"json_schema": schema, "n_predict": request.settings.max_tokens, "temperature": 0}
         done = await self._post(
             request, "/completion", {"prompt": chat["prompt"] + opening} | limits

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from statistics import geometric_mean
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from cuecard.models.local import menu
 from cuecard.models.local.client import EngineClient
 
 ODDS = 1.65  # how much likelier than doing nothing a tool must be
+NEUTRAL = "I have a question"
 ROUTE = Native("local", "", "route")  # marks a hand-over for agents that do not have its tool
 
 
@@ -78,12 +80,34 @@ async def _choose(client: EngineClient, request: Request) -> tuple[ToolSpec | No
     arrival = _arrival(request.messages, request.agent) if may_leave else None
     seen = [(arrival[0], menu.label_of(arrival[1]))] if arrival else []
     others = [label for _, label in [*menu.EXAMPLES, *seen] if label not in tools]
-    prompt = f"{menu.topics(request.offered, seen)}\n\n{menu.question(asked)}"
-    chances, usage = await client.weigh(request, prompt, list(dict.fromkeys(allowed + others)))
+    topics = menu.topics(request.offered, seen)
+    chances, usage = await _weigh_fairly(client, request, topics, asked, allowed, others)
     best = max(allowed, key=chances.__getitem__)
-    if chances[best] > ODDS * max(map(chances.__getitem__, others), default=0):
+    if tools[best].routes:  # someone must answer, so the nearest persona will do
+        others = [menu.FOLLOW_UP, *(label for _, label in seen if label not in tools)]
+    if chances[best] > ODDS * max(map(chances.__getitem__, others)):
         return tools[best], usage
     return None if routed else _route_back(request), usage
+
+
+async def _weigh_fairly(
+    client: EngineClient,
+    request: Request,
+    topics: str,
+    asked: str,
+    tools: list[str],
+    rest: list[str],
+) -> tuple[dict[str, float], Usage]:
+    """The model likes some labels whatever is asked, the last above all. Half of that is undone."""
+    labels = list(dict.fromkeys(tools + rest))
+    chances, usage = await client.weigh(request, f"{topics}\n\n{menu.question(asked)}", labels)
+    if len(tools) > 1:
+        likings, more = await client.weigh(request, f"{topics}\n\n{menu.question(NEUTRAL)}", tools)
+        biases = {label: max(liking, 1e-9) ** 0.5 for label, liking in likings.items()}
+        usual = geometric_mean(biases.values())
+        chances |= {label: chances[label] * usual / bias for label, bias in biases.items()}
+        usage += more
+    return chances, usage
 
 
 def _route_back(request: Request) -> ToolSpec | None:

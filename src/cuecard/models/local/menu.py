@@ -30,13 +30,17 @@ _FILLER = {"get", "set", "go", "to", "transfer", "switch", "back", "ask", "looku
 def label_of(name: str) -> str:
     """A tool's name as a topic: `go_to_billing` is `billing`."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", name.replace("return_to_", ""))
-    return " ".join(word for word in map(str.lower, words) if word not in _FILLER) or name
+    return " ".join(word for word in map(str.lower, words) if word not in _FILLER) or f"{name}()"
 
 
 def labelled(tools: Sequence[ToolSpec]) -> dict[str, ToolSpec]:
     """Tools that would share a label, such as `get_volume` and `set_volume`, keep their names."""
-    counts = Counter([FOLLOW_UP, *(label_of(tool.name) for tool in tools)])
-    return {label_of(t.name) if counts[label_of(t.name)] == 1 else t.name: t for t in tools}
+    labels = [label_of(tool.name) for tool in tools]
+    counts = Counter(labels)
+    return {
+        label if counts[label] == 1 else f"{tool.name}()": tool
+        for label, tool in zip(labels, tools, strict=True)
+    }
 
 
 def question(message: str) -> str:
