@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +19,7 @@ from cuecard.core.messages import (
     UserMessage,
 )
 from cuecard.models import ModelSettings
+from cuecard.tools.shapes import shape_of
 from tests.models import sdk_types
 from tests.models.helpers import MODELS, ONE_PER_API, TOOLS, ask, strict_provider, turn
 from tests.models.strict import ANSWER, ARGUMENTS
@@ -194,7 +194,7 @@ class Tree:
 async def test_a_schema_is_enforced_or_else_described(provider, name, tools):
     model = provider.model(name)
     for kind, word in [(Trip, "city"), (Scores, "by_name"), (Tree, "children")]:
-        schema = msgspec.json.schema(kind)
+        schema = shape_of(kind).schema
         await ask(model, output_schema=schema, tools=tools)
         sent = json.dumps(provider.seen[-1].body)
         assert word in sent + model.describe_tools(tools, schema)
@@ -206,7 +206,7 @@ async def test_a_schema_is_enforced_or_else_described(provider, name, tools):
 
 
 async def test_an_unknown_server_is_not_held_to_a_schema_while_it_may_call_tools(provider):
-    model, schema = provider.model("ollama:x"), msgspec.json.schema(Trip)
+    model, schema = provider.model("ollama:x"), shape_of(Trip).schema
     await ask(model, output_schema=schema, tools=TOOLS)
     await ask(model, output_schema=schema)
     assert ["response_format" in seen.body for seen in provider.seen] == [False, True]

@@ -56,6 +56,24 @@ async def test_a_connection_is_kept_even_if_its_end_comes_late():
     assert len(peers) == 1
 
 
+async def test_a_kept_connection_that_was_closed_is_replaced_at_once():
+    peers = []
+
+    async def handler(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        if len(peers) in (2, 4, 5):
+            request.transport.abort()
+        return web.Response(text=WORD + END, content_type="text/event-stream")
+
+    async with serving(handler) as url:
+        model = model_at(url, CHAT)
+        assert [(await ask(model))[0] for _ in range(2)] == ["word", "word"]
+        assert peers[0] == peers[1] != peers[2]
+        with pytest.raises(ModelUnavailableError, match="broke"):
+            await ask(model)
+    assert len(peers) == 5
+
+
 async def test_there_is_no_cap_on_connections():
     everyone = asyncio.Barrier(150)
 

@@ -218,5 +218,5 @@ def _image(image: Image) -> Json:
 
 
 def _answer_format(schema: Json) -> Json | None:
-    closed = None if schemas.is_recursive(schema) else schemas.closed(schemas.rooted(schema))
+    closed = None if schemas.is_recursive(schema) else schemas.closed(schema)
     return closed and {"type": "json_schema", "schema": closed}

@@ -195,14 +195,13 @@ def _message(message: Message) -> Json:
 def _alternating(request: Request) -> list[Message]:
     """Many chat templates raise an error unless the user starts and the two take turns."""
     result: list[Message] = []
-    last: Any = None
     for message in request.messages:
-        if type(message) is not type(last) or isinstance(message, ToolResult):
+        if not result or type(message) is not type(result[-1]) or isinstance(message, ToolResult):
             result.append(message)
-        else:
-            message = replace(message, text="\n\n".join(filter(None, [last.text, message.text])))
-            if isinstance(message, UserMessage):
-                message = replace(message, images=last.images + message.images)
-            result[-1] = message
-        last = message
+            continue
+        last = result.pop()
+        joined = replace(message, text="\n\n".join(filter(None, [last.text, message.text])))
+        if isinstance(last, UserMessage) and isinstance(joined, UserMessage):
+            joined = replace(joined, images=last.images + joined.images)
+        result.append(joined)
     return [_OPENING, *result] if result and isinstance(result[0], AssistantMessage) else result

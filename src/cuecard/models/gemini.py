@@ -20,7 +20,7 @@ from cuecard.core.messages import (
     Usage,
     UserMessage,
 )
-from cuecard.models import schemas, wire
+from cuecard.models import wire
 from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection, declined
 from cuecard.models.outline import CALL, Outline, filled, plain
@@ -83,7 +83,7 @@ class GeminiModel(RemoteModel):
             body["toolConfig"] = {"functionCallingConfig": only if allowed else {"mode": "NONE"}}
         if (schema := request.output_schema) and self._enforces(schema, tools):
             config["responseMimeType"] = "application/json"
-            config["responseJsonSchema"] = schemas.rooted(schema)
+            config["responseJsonSchema"] = schema
         return body, _Reader(self.name)
 
     def _thinking(self, effort: str) -> Json:

@@ -10,25 +10,13 @@ _IGNORED = {"additionalProperties", "$schema", "discriminator"}
 _SHAPELESS = {"prefixItems", "patternProperties", "allOf", "oneOf", "definitions"}
 
 
-def rooted(schema: Json) -> Json:
-    """With the object itself at the top, not a reference to it."""
-    name = schema.get("$ref", "").removeprefix("#/$defs/")
-    if name not in (definitions := schema.get("$defs", {})):
-        return schema
-    root: Json = definitions[name]
-    needed = {
-        k: v for k, v in definitions.items() if k != name or schema["$ref"] in str(definitions)
-    }
-    return root | {"$defs": needed} if needed else root
-
-
 def closed(schema: Json, require_all: bool = False) -> Json | None:
     """With closed objects, and limits moved to descriptions; the loop checks those afterwards.
 
     `None` if that would rule out right answers, as for a mapping with free keys.
     """
     try:
-        return _closed(schema, require_all)
+        return _closed(schema, require_all) if schema.get("type") == "object" else None
     except ValueError:
         return None
 
@@ -70,6 +58,5 @@ def is_recursive(schema: Json) -> bool:
 
 
 def openai_format(schema: Json, try_strict: bool) -> Json:
-    schema = rooted(schema)
-    strict = try_strict and schema.get("type") == "object" and closed(schema, require_all=True)
+    strict = try_strict and closed(schema, require_all=True)
     return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}

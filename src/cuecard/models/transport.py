@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import errno
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from io import BytesIO
@@ -58,6 +59,10 @@ def _close_abandoned(exiting: bool = True) -> None:
                 loop.run_until_complete(keeper.aclose())
 
 
+class _HungUpError(Exception):
+    """The connection ended before a response began."""
+
+
 class Endpoint:
     """An address with its headers and proxy, worked out once and not for each request."""
 
@@ -66,13 +71,22 @@ class Endpoint:
         self.headers = {"content-type": "application/json", **headers}
         self.proxy = _proxy_for(self.url)
         self.place = str(self.url.origin())  # for messages: a path or a query can hold a key
+        self._has_answered = False
 
     async def send(
         self, body: bytes | None, timeout: float, headers: Mapping[str, str] | None = None
     ) -> "Exchange":
         """POST, or with no body GET. The caller closes what it gets."""
         exchange = Exchange(self, timeout)
-        await exchange.start(body, headers)
+        try:
+            await exchange.start(body, headers)
+        except _HungUpError as error:
+            # A kept connection can be closed just as it is used again. llama.cpp does so often.
+            if not self._has_answered:
+                raise ModelUnavailableError(str(error)) from None
+            self._has_answered = False
+            return await self.send(body, timeout, headers)
+        self._has_answered = True
         return exchange
 
 
@@ -123,7 +137,11 @@ class Exchange:
                     allow_redirects=False,  # a redirect would take the key somewhere else
                 )
         except (aiohttp.ClientError, OSError) as error:
-            raise self._failure(error) from None
+            failure = self._failure(error)
+            reset = getattr(error, "errno", None) in (errno.ECONNRESET, errno.EPIPE)
+            if reset or isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError):
+                raise _HungUpError(str(failure)) from None
+            raise failure from None
         kind = self.response.headers.get("content-type", "")
         self.is_json, self.is_page = "json" in kind, "html" in kind
 
