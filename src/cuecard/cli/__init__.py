@@ -44,24 +44,25 @@ _debug_option = click.option(
 )
 
 
-def _with_debug(command: click.Command) -> click.Command:
-    if isinstance(command, click.Group):
-        for inner in command.commands.values():
-            _with_debug(inner)
-    return command if any(p.name == "debug" for p in command.params) else _debug_option(command)
-
-
-class _Commands(click.Group):
-    """Imports a command when it is used, and turns whatever it raises into one message."""
+class LazyGroup(click.Group):
+    """A command that has only a name and a summary is imported when it is used."""
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, summary, rest = super().resolve_command(ctx, args)
-        return name, summary and _with_debug(import_module(f"{__name__}.{name}").command), rest
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not command.callback:
+            command = import_module(f"{__name__}.{name}").command
+        if command and all(parameter.name != "debug" for parameter in command.params):
+            _debug_option(command)
+        return name, command, rest
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(self.commands)
+
+
+class _Main(LazyGroup):
+    """Turns whatever a command raises into one message and an exit code."""
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -82,7 +83,7 @@ class _Commands(click.Group):
 
 @click.group(
     "cuecard",
-    cls=_Commands,
+    cls=_Main,
     commands=[click.Command(name, short_help=summary) for name, summary in COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

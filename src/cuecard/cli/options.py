@@ -203,9 +203,17 @@ class Options:
             owners = ", ".join(f"{info.app_name} ({info.user_id or 'no user'})" for info in found)
             raise SessionError(
                 f"Several sessions are called '{self.session}': those of {owners}. "
-                "Say which with --user, or with the agent's file."
+                "Say which with --user, the agent's file, or --app."
             )
         return found[0] if found else None
+
+    def stored_session(self, app_name: str | None = None) -> "SessionInfo":
+        """Like `find_session`, for commands that cannot start one."""
+        info = self.find_session(app_name)
+        if info is None or app_name not in (None, info.app_name):
+            hint = "`cuecard sessions list` shows them."
+            raise SessionError(f"There is no session '{self.session}'. {hint}")
+        return info
 
     def conversation(self, default: "Agent | None" = None, **settings: Any) -> "LocalConversation":
         """The conversation that the flags describe. `settings` are the runner's own."""

@@ -1,8 +1,10 @@
 """Messages on standard error. Whatever text they quote cannot drive the terminal."""
 
 import logging
+import os
 import re
 import sys
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +13,7 @@ from cuecard.core.errors import CuecardError
 
 if TYPE_CHECKING:
     from cuecard.core.files import Diagnostic
+    from cuecard.core.messages import Usage
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 _WIDEST_LINE = 160
@@ -35,12 +38,28 @@ def styled(text: str, **style: Any) -> str:
     return click.style(inert(text), **style)
 
 
-def echo(line: str = "", *, err: bool = False) -> None:
-    from os import environ
+def usage_text(usage: "Usage", costs: Sequence[float | None] = ()) -> str:
+    """The cost is given only if that of every call is known."""
+    known = [cost for cost in costs if cost is not None]
+    cost = f" · ${sum(known):.4f}" if known and len(known) == len(costs) else ""
+    return f"{usage.input:,} in ({usage.cached_share:.0%} cached) · {usage.output:,} out{cost}"
 
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def state_lines(state: Mapping[str, Any]) -> str:
+    from cuecard.core.state import to_json
+
+    pairs = [(styled(key, fg="cyan"), to_json(state[key]).decode()) for key in sorted(state)]
+    return "\n".join([f"{key} = {inert(value)}" for key, value in pairs])
+
+
+def echo(line: str = "", *, err: bool = False) -> None:
     # The stream is looked up now, since a live display stands in for it.
     stream = sys.stderr if err else sys.stdout
-    click.echo(line, stream, color=False if environ.get("NO_COLOR") else None)
+    click.echo(line, stream, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def note(text: str) -> None:

@@ -1,6 +1,7 @@
 """Shows a turn as plain text or JSON: the answer on standard output, the rest on standard error."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager, redirect_stdout
@@ -8,7 +9,17 @@ from contextlib import aclosing, contextmanager, redirect_stdout
 import click
 
 from cuecard.cli.conversation import Conversation
-from cuecard.cli.terminal import describe, echo, inert, note, one_line, styled, warn, warned
+from cuecard.cli.terminal import (
+    describe,
+    echo,
+    inert,
+    note,
+    one_line,
+    styled,
+    usage_text,
+    warn,
+    warned,
+)
 from cuecard.core import events
 from cuecard.core.messages import Todo, Usage
 from cuecard.core.state import to_json
@@ -30,13 +41,6 @@ def checklist(items: Sequence[Todo]) -> str:
     )
 
 
-def usage_text(usage: Usage, costs: Sequence[float | None] = ()) -> str:
-    """The cost is given only if that of every call is known."""
-    known = [cost for cost in costs if cost is not None]
-    cost = f" · ${sum(known):.4f}" if known and len(known) == len(costs) else ""
-    return f"{usage.input:,} in ({usage.cached_share:.0%} cached) · {usage.output:,} out{cost}"
-
-
 class View:
     """Takes turns, and writes them as they come."""
 
@@ -53,7 +57,7 @@ class View:
     async def take_turn(self, text: str) -> None:
         warned.clear()
         self.calls = []
-        with redirect_stdout(sys.stderr), self.during_turn():  # tools may print
+        with self.during_turn(), redirect_stdout(sys.stderr):  # tools may print
             async with aclosing(self.conversation.stream(text, self.approve)) as stream:
                 async for event in stream:
                     if isinstance(event, events.UsageEvent):
@@ -101,6 +105,10 @@ class View:
                 self.aside(styled("The agent ended the session.", dim=True))
             case events.NoticeEvent(message=message):
                 warn(message)
+
+    def welcome(self, text: str) -> None:
+        self.answer(text)
+        self.end_answer()
 
     def introduce(self, agent: str) -> None:
         self.aside(styled(f"[{agent}]", fg="magenta", bold=True))
@@ -155,10 +163,17 @@ class JsonView(View):
         self._text.append(event.content)
         self._write(event)
 
+    def welcome(self, text: str) -> None:
+        self._write({"type": "welcome", "text": text})
+
     def _write(self, value: object) -> None:
         click.echo(to_json(value).decode(), self.out)
 
 
 def open_view(conversation: Conversation, *, yes: bool, json: bool, chatting: bool) -> View:
     kind = JsonView if json else View
+    if not json and sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb":
+        from cuecard.cli.live import LiveView
+
+        kind = LiveView
     return kind(conversation, yes=yes, chatting=chatting)

@@ -1,12 +1,13 @@
 """Checks an agent file of any kind. For a script, nothing of the runtime is imported."""
 
+import os
 import re
+from typing import Literal
 
 from msgspec import Struct
 
 from cuecard.core.errors import CuecardError
 from cuecard.core.files import Diagnostic, FileError, place, read_text
-from cuecard.loaders.python import split_reference
 
 
 class Report(Struct, frozen=True):
@@ -17,27 +18,35 @@ class Report(Struct, frozen=True):
 
 
 def check(path: str) -> Report:
-    topics: list[str] = []
-    found: list[Diagnostic] = []
     try:
         if path.lower().endswith(".agent"):
             from cuecard import script
 
-            checked = script.check(read_text(path), place(path))
+            checked = script.check(read_text(os.path.expanduser(path)), place(path))
             topics, found = list(checked.topics), checked.diagnostics
         else:
-            from cuecard.loaders.loading import Loader
+            from cuecard.loaders.inspection import inspect_file
 
-            topics = [Loader(mock_actions=True).load(path).name]
+            topics, found = inspect_file(path)
     except CuecardError as error:
-        found += diagnose(error, place(split_reference(path)[0]))
+        topics, found = [], diagnose(error, place(path))
     ok = all(diagnostic.severity != "error" for diagnostic in found)
     return Report(path, ok, topics, found)
 
 
-def diagnose(error: CuecardError, file: str) -> list[Diagnostic]:
-    if isinstance(error, FileError):
-        return error.diagnostics
-    if placed := re.fullmatch(r"(?s)([^\n]+?):(\d+): (.*)", str(error)):
-        return [Diagnostic(placed[1], int(placed[2]), 1, "error", placed[3])]
-    return [Diagnostic(file, 1, 1, "error", str(error).removeprefix(f"{file}: "))]
+def diagnose(
+    problem: CuecardError | str, source: str, severity: Literal["error", "warning"] = "error"
+) -> list[Diagnostic]:
+    """A message as diagnostics: at the `file:line` that it starts with, or else at `source`."""
+    if isinstance(problem, FileError):
+        return problem.diagnostics
+    message = str(problem).removeprefix(f"{source}: ")
+    if placed := re.fullmatch(r"(?s)([^\n]+?):(\d+): (.*)", message):
+        return [Diagnostic(placed[1], int(placed[2]), 1, severity, placed[3])]
+    file, line = file_and_line(source)
+    return [Diagnostic(file, line, 1, severity, message)]
+
+
+def file_and_line(source: str) -> tuple[str, int]:
+    file, _, line = source.rpartition(":")
+    return (file, int(line)) if file and line.isdecimal() else (source, 1)

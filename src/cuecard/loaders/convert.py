@@ -91,7 +91,7 @@ def _scalar(node: "Node", text: str, options: list[Any]) -> Any:
 
 def _struct(node: "Node", given: "dict[str, Node]", kind: type[msgspec.Struct]) -> Any:
     fields = {field.encode_name: field for field in _fields(kind)}
-    values = {}
+    values: dict[str, Any] = {}
     for key, child in given.items():
         if not (field := fields.get(key)):
             hint = did_you_mean(key[:100], fields) or f" The keys are: {', '.join(fields)}."

@@ -39,11 +39,10 @@ def build(path: str, loader: Loader) -> Agent:
     builder = _Builder(os.path.dirname(path), loader)
     spec = document.root.read(AgentFile)
     agent = builder.agent(spec, document.root, Path(path).stem, body) if spec else None
+    loader.partial = agent
     loader.warnings += [found for found in document.diagnostics if found.severity == "warning"]
-    if errors := [found for found in document.diagnostics if found.severity == "error"]:
-        errors.sort(key=lambda found: (found.line, found.column))
-    if errors or builder.elsewhere:
-        raise FileError(list(dict.fromkeys(errors + builder.elsewhere)))
+    if errors := document.errors + builder.elsewhere:
+        raise FileError(list(dict.fromkeys(errors)))
     assert agent is not None
     return agent
 
@@ -55,7 +54,7 @@ def _read(path: str) -> tuple[Document, Node | None]:
         raise FileError([Diagnostic(file, 1, 1, "error", "It is empty. Give it an instruction.")])
     if kind_of(path) in (".yaml", ".yml"):
         return Document(text, file), None
-    from frontmatter import YAMLHandler
+    from frontmatter.default_handlers import YAMLHandler
 
     head, body, handler = "", text, YAMLHandler()
     if handler.detect(text.lstrip("\n")):
@@ -88,7 +87,7 @@ class _Builder:
     def agent(
         self, spec: AgentFile, node: Node, name: str = "", body: Node | None = None
     ) -> Agent | None:
-        given = asdict(spec) | {"name": spec.name or name, "source": node.where}
+        given: dict[str, Any] = asdict(spec) | {"name": spec.name or name, "source": node.where}
         singles: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(_FUNCTIONS, self._function),
             **dict.fromkeys(("model", "fallback_model"), self._model),

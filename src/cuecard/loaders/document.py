@@ -86,9 +86,14 @@ class Document:
         self.raise_errors()
         return value
 
+    @property
+    def errors(self) -> list[Diagnostic]:
+        errors = dict.fromkeys(found for found in self.diagnostics if found.severity == "error")
+        return sorted(errors, key=lambda found: (found.line, found.column))
+
     def raise_errors(self) -> None:
-        if errors := [found for found in self.diagnostics if found.severity == "error"]:
-            raise FileError(sorted(dict.fromkeys(errors), key=lambda e: (e.line, e.column)))
+        if self.errors:
+            raise FileError(self.errors)
 
     def report(
         self, line: int, column: int, severity: Literal["error", "warning"], message: str

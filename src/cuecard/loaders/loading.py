@@ -1,8 +1,9 @@
 """Loads any kind of agent file, and the files that it names."""
 
 import os
+import sys
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Loader:
     ) -> None:
         self._actions, self._mock_actions, self._connected = actions, mock_actions, connected
         self.warnings: list[Diagnostic] = []
+        self.partial: Agent | None = None  # what could be built of the last file, errors or not
         self._agents: dict[str, Agent | ConfigError] = {}
         self._open: list[str] = []
         self._has_script = False
@@ -99,11 +101,17 @@ def read_actions(path: PathLike) -> dict[str, Any]:
 
         return Document.open(file).read(dict[str, dict[str, Any]])
     names = vars(import_file(file))
-    public = {name: value for name, value in names.items() if not name.startswith("_")}
-    usable = {name: v for name, v in public.items() if callable(v) or isinstance(v, Tool)}
-    return {name: v for name, v in usable.items() if not isinstance(v, type)} | dict(
-        names.get("ACTIONS", {})
-    )
+    functions = {name: value for name, value in names.items() if _is_action(name, value)}
+    return functions | dict(names.get("ACTIONS", {}))
+
+
+def _is_action(name: str, value: object) -> bool:
+    """Not what the file imports from Python itself: an action `remove` is not `os.remove`."""
+    if name.startswith("_") or isinstance(value, type):
+        return False
+    package = (getattr(value, "__module__", None) or "").partition(".")[0]
+    own = package not in sys.stdlib_module_names or isinstance(value, partial)
+    return isinstance(value, Tool) or (callable(value) and own)
 
 
 def _python_agent(file: str, name: str) -> Agent:

@@ -78,7 +78,10 @@ def blame(error: BaseException) -> tuple[str, int, str]:
     if isinstance(error, SyntaxError) and error.lineno and os.path.isfile(error.filename or ""):
         return place(error.filename or ""), error.lineno, f"SyntaxError: {error.msg}"
     folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    theirs = ("<", *[os.path.join(folder, "") for folder in (*folders, Path(__file__).parents[1])])
+    theirs = (
+        "<",
+        *[os.path.join(folder, "") for folder in (*folders, str(Path(__file__).parents[1]))],
+    )
     frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
     file, line = next((f for f in reversed(frames) if not f[0].startswith(theirs)), ("", 0))
     message = f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,141 @@
+"""What `check` finds in a loaded agent: its tree, its models, rules, skills and placeholders."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from cuecard.context.base import Parts
+from cuecard.context.rules import Rules
+from cuecard.context.skills import Skills
+from cuecard.core.errors import CuecardError, did_you_mean
+from cuecard.core.events import NoticeEvent
+from cuecard.core.files import Diagnostic, place, read_text
+from cuecard.loaders.checking import diagnose, file_and_line
+from cuecard.loaders.loading import Loader
+from cuecard.prompt.template import Template
+from cuecard.runtime.team import Member, Team
+from cuecard.tools.base import ToolContext
+
+_MOST = 50  # warnings about the placeholders of one instruction
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+# Braces around a name or two, which are sent as text only because of how they are spelled.
+_NEAR_MISS = re.compile(
+    r"(?<![${])\{(?P<double>\{)? ?(?:!@variables\.|[?$])?(?:(?P<scope>[A-Za-z]{2,7}): ?)?"
+    r"(?P<key>[^\W\d]\w*+(?:[-. ]\w++){0,2}+) ?(?P<optional>\?)? ?\}(?(double)\})"
+)
+
+
+def inspect_file(path: str) -> tuple[list[str], list[Diagnostic]]:
+    """The names of the agents, and all that is wrong. What did load is inspected too."""
+    loader, found = Loader(mock_actions=True), []
+    root = team = None
+    try:
+        root = loader.load(path)
+    except CuecardError as error:
+        found += diagnose(error, place(path))
+        root = loader.partial
+    if root:
+        try:
+            team = Team(root)
+        except CuecardError as error:
+            found += diagnose(error, root.source)
+    members = team.members if team else {}
+    found += loader.warnings
+    for member in members.values():
+        found += _placeholders(member)
+        found += asyncio.run(_parts(member))
+    files = {file: rank for rank, file in enumerate(dict.fromkeys(d.file for d in found))}
+    return list(members), sorted(
+        set(found), key=lambda d: (files[d.file], d.line, d.column, d.message)
+    )
+
+
+async def _parts(member: Member) -> list[Diagnostic]:
+    agent, context, found = member.agent, ToolContext(explaining=True), []
+    for name in [model for model in (agent.model, agent.fallback_model) if isinstance(model, str)]:
+        try:
+            member.team.model(name)
+        except CuecardError as error:
+            found.append(Diagnostic(*_locate(name, agent.source), "error", str(error)))
+    try:
+        _ = member.output
+    except CuecardError as error:
+        found += diagnose(error, agent.source)
+    for source in (Rules(agent.rules), Skills(agent.skills)):
+        try:
+            await source.contribute(context, Parts())
+        except CuecardError as error:
+            found += diagnose(error, agent.source)
+    for event in context.events:
+        if isinstance(event, NoticeEvent):
+            found += diagnose(event.message, agent.source, "warning")
+    if member.parent and member.parent.agent.auto_transfer and not agent.description:
+        problem = f"'{agent.name}' has no description, so the model cannot tell when to pick it."
+        found += diagnose(problem, agent.source, "warning")
+    return found
+
+
+def _placeholders(member: Member) -> Iterator[Diagnostic]:
+    config, team = member.config, member.team
+    if config.replace is not None:
+        unfilled = [p.key + "?" * p.optional for p in Template(config.replace).placeholders]
+        problems = iter(
+            [
+                (f"{{{key}}}", "is not filled in, since 'replace' is sent as it is.")
+                for key in unfilled
+            ]
+        )
+    elif isinstance(config.append, str):
+        templates = {m.config.append: m.template for m in team.members.values() if m.template}
+        uses = Counter([p.key for template in templates.values() for p in template.placeholders])
+        problems = _mistyped(config.append, uses, team.variables)
+    else:
+        return
+    for written, problem in islice(problems, _MOST):
+        yield Diagnostic(*_locate(written, config.source), "warning", f"{written} {problem}")
+
+
+def _mistyped(
+    text: str, uses: Counter[str], declared: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Each placeholder as written, with what is odd about it."""
+    matches = {found[0]: found for found in _NEAR_MISS.finditer(_CODE.sub("", text))}
+    for written, found in islice(matches.items(), 20 * _MOST):
+        if used := Template(written).placeholders:
+            key = used[0].key
+            likelier = [*declared, *[other for other in uses if uses[other] > uses[key]]]
+            if key not in declared and (hint := did_you_mean(key, _alike(key, likelier))):
+                yield written, f"is not declared, but is very like another key.{hint}"
+        elif not (found["double"] and Template(written[1:-1]).placeholders):  # an escape
+            scope = did_you_mean(found["scope"] or "", ("app", "user", "temp")).partition("'")[2]
+            if found["scope"] and not scope:
+                continue  # more likely CSS, or an example of a format
+            key = f"{scope[:-2]}:" * bool(scope) + re.sub("[- ]", "_", found["key"])
+            yield written, f"is sent as it is. Did you mean {{{key}{found['optional'] or ''}}}?"
+
+
+def _alike(key: str, others: list[str]) -> list[str]:
+    """Those that differ from `key` as a slip of the fingers would, and not by a number."""
+    letters = Counter(key.casefold())
+    return [
+        other
+        for other in others
+        if len(key) > 3
+        and abs(len(other) - len(key)) < 2
+        and not key[-1].isdigit()
+        and (letters - Counter(other.casefold())).total() < 2
+    ]
+
+
+def _locate(written: str, source: str) -> tuple[str, int, int]:
+    """Its first place in the file from `source` on, or failing that anywhere in it."""
+    file, start = file_and_line(source)
+    with suppress(CuecardError):
+        lines = list(enumerate(read_text(file).split("\n"), 1))
+        for number, line in lines[start - 1 :] + lines:
+            if written in line:
+                return file, number, line.index(written) + 1
+    return file, start, 1
