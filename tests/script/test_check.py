@@ -1,12 +1,11 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from cuecard.script import check, parse
+from tests.script.helpers import EXAMPLES
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 ORDERS = (EXAMPLES / "orders.agent").read_text()
 HEAD = """\
 variables:
@@ -141,6 +140,7 @@ def shape(value):
         lambda text: text.replace("\n", "  \n").rstrip(),
         lambda text: text.replace("\n", "\n# a comment\n"),
         lambda text: text.replace(": ->", ":"),
+        lambda text: text.replace('description: "', "description:\n" + " " * 30 + '"'),
     ],
 )
 def test_layout_does_not_change_the_meaning(change):

@@ -1,8 +1,9 @@
 """Binds a script's actions to functions, tools, canned outputs or mocks."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -31,6 +32,10 @@ _SAMPLES = {
 }
 
 
+class _Mock(NamedTuple):
+    outputs: Outputs
+
+
 def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -> Tool:
     """A tool that takes an action's inputs and gives its outputs, each of its declared type."""
     where = source.where(action.at)
@@ -48,7 +53,8 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
                 "with --mock-actions."
             )
         context.notice("mock_action", f"{where}: '{action.name}' gave mock outputs.")
-        return {name: sample(output.type, name) for name, output in action.outputs.items()}
+        samples = {name: sample(output.type, name) for name, output in action.outputs.items()}
+        return _Mock({"mock": True} | samples)
 
     implementation: Implementation = unbound
     if key := next((name for name in names if name in given), None):
@@ -59,6 +65,8 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
 
     async def run(arguments: Arguments, context: ToolContext) -> Outputs:
         result = await implementation(arguments, context)
+        if isinstance(result, _Mock):
+            return result.outputs
         try:
             outputs = _outputs(action, result)
         except (TypeError, ValueError) as error:
@@ -82,6 +90,11 @@ def sample(declared: str, name: str) -> Any:
     if kind == "array":
         return [sample(item, name)]
     return _SAMPLES.get(declared) or _SAMPLES.get(kind) or f"[mock {name}]"
+
+
+def plain_name(name: str) -> str:
+    """An input such as "Input:email" as a parameter that Python and every provider accept."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
 def _implementation(action: Action, given: Any) -> Implementation:
@@ -112,15 +125,17 @@ def _of_function(action: Action, function: Callable[..., Any]) -> Implementation
     """A function takes the inputs that it names. One with no value gets its default, or None."""
     wrapped = tool(function, name=action.name)
     named, needed = wrapped.parameters["properties"], wrapped.parameters.get("required", ())
+    inputs = {spelling: name for name in action.inputs for spelling in (plain_name(name), name)}
     for name in needed:
-        if name not in action.inputs:
-            hint = did_you_mean(name, action.inputs)
+        if name not in inputs:
+            hint = did_you_mean(name, inputs)
             raise ConfigError(f"'{name}' at {wrapped.source} is not one of its inputs.{hint}")
     parameters = inspect.signature(function).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
     async def call(arguments: Arguments, context: ToolContext) -> Any:
-        own = {n: arguments.get(n) for n in named if n in needed or arguments.get(n) is not None}
+        values = {name: arguments.get(inputs.get(name, name)) for name in named}
+        own = {name: value for name, value in values.items() if name in needed or value is not None}
         return await wrapped.run((arguments if takes_any else {}) | _parsed(wrapped, own), context)
 
     return call

@@ -1,6 +1,6 @@
 """Turns the entries of `reasoning.actions` into the tools that a model is offered."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -10,6 +10,7 @@ import msgspec
 
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
+from cuecard.script.actions import plain_name
 from cuecard.script.interpreter import Interpreter, Reader, Scope, variables_of
 from cuecard.script.tree import Binding, Call, Declaration
 from cuecard.script.values import convert, schema_of
@@ -39,7 +40,7 @@ def tool_for(scope: Scope, binding: Binding) -> Tool:
 
     async def run(arguments: Arguments, context: ToolContext) -> str:
         interpreter = Interpreter(scope, context)
-        given = {name: value for name, value in arguments.items() if name in asked}
+        given = {asked[name].name: value for name, value in arguments.items() if name in asked}
         result = await _perform(interpreter, binding, interpreter.inputs(call, declared) | given)
         if declared and (ignored := arguments.keys() - asked.keys()):
             result += f"\nIgnored, as not yours to give: {', '.join(sorted(ignored))}."
@@ -62,6 +63,12 @@ def tool_for(scope: Scope, binding: Binding) -> Tool:
         delegates=routes and not binding.to,
         source=script.source.where(binding.at),
     )
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 async def _perform(interpreter: Interpreter, binding: Binding, inputs: Arguments) -> str:
@@ -96,16 +103,13 @@ async def _perform(interpreter: Interpreter, binding: Binding, inputs: Arguments
 
 
 def _asked_of_the_model(call: Call, declared: Mapping[str, Declaration]) -> dict[str, Declaration]:
-    """Inputs marked `...`, and required ones that nothing else gives."""
-    return {
-        name: each
-        for name, each in declared.items()
-        if (
-            call.arguments[name].value is None
-            if name in call.arguments
-            else each.required and each.default is None
-        )
-    }
+    """Inputs marked `...`, and required ones that nothing else gives, by their model's name."""
+    asked: dict[str, Declaration] = {}
+    for name, each in declared.items():
+        given = call.arguments.get(name)
+        if given.value is None if given else each.required and each.default is None:
+            asked[unused(plain_name(name), asked)] = each
+    return asked
 
 
 def _parameters(asked: Mapping[str, Declaration]) -> dict[str, Any]:

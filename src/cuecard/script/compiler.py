@@ -1,6 +1,6 @@
 """Compiles a checked script to Agents: a root with the global text, and a child for each topic."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
@@ -15,7 +15,7 @@ from cuecard.prompt.config import ReadonlyContext, SystemPromptConfig, SystemPro
 from cuecard.runtime.agent import Agent, Variable
 from cuecard.runtime.routing import transfer_to
 from cuecard.script.actions import bind
-from cuecard.script.bindings import tool_for
+from cuecard.script.bindings import tool_for, unused
 from cuecard.script.checker import default_of
 from cuecard.script.evaluator import ScriptError
 from cuecard.script.interpreter import Interpreter, Reader, Scope, turn_notes
@@ -70,9 +70,9 @@ def compile_script(
         if waiting and waiting == context.previous_agent:
             context.transfer(waiting)
 
-    name = script.name.strip() or PurePath(source.file).stem
+    name = " ".join(script.name.split()) or PurePath(source.file).stem
     return Agent(
-        _unused(name, {*script.topics, *guest_names.values()}),
+        unused(name, {*script.topics, *guest_names.values()}),
         _system(script, script.system),
         script.description,
         sub_agents=[*children, *guests.values()],
@@ -158,10 +158,10 @@ class _Topic:
         at = asked[0].at
         arguments = {variable.name: Argument(None, variable.at) for variable in asked}
         save = Call(Reference("utils", "setVariables", at), arguments)
-        yield Binding(_unused("save_answers", topic.tools), at, save)
+        yield Binding(unused("save_answers", topic.tools), at, save)
         if not self.is_start:
             yield Binding(
-                _unused("stop_collecting", topic.tools),
+                unused("stop_collecting", topic.tools),
                 at,
                 Call(Reference("utils", "transition", at)),
                 Reference("topic", self.script.start, at),
@@ -188,12 +188,6 @@ def _walk(statements: list[Statement]) -> Iterator[Statement]:
         elif isinstance(statement, If):
             for _, body in statement.arms:
                 yield from _walk(body)
-
-
-def _unused(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _system(script: Script, text: Text | None) -> SystemPromptConfig:

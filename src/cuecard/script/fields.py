@@ -44,7 +44,11 @@ class Field(Struct, frozen=True):
     def text(self) -> Text:
         with self.source:
             tokens = self.tokens()
-            if self.source.text.startswith("|", tokens.at):
+            if tokens.token == "->" or tokens.kind == "end":
+                tokens.take("->")
+                tokens.finish()
+                return self._text_below()
+            if tokens.token.startswith("|"):
                 return read_template(self.source, self.line, tokens.at)
             if tokens.kind != "string":
                 raise tokens.expected("text in double quotes, or after a '|'")
@@ -53,6 +57,10 @@ class Field(Struct, frozen=True):
             finish(self.source, self.line, tokens)
             return text
         return Text((), self.at)
+
+    def _text_below(self) -> Text:
+        texts = [Field(self.source, c, self.key, "", c.start).text() for c in self.line.children]
+        return Text(tuple([part for text in texts for part in ("\n", *text.parts)][1:]), self.at)
 
     def string(self) -> str:
         """Text that is the same for every call, so that a placeholder stands for its name."""

@@ -16,12 +16,26 @@ MAX_LINES = 500_000
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _NAMED = (*TOPIC_KEYWORDS, "connected_subagent", "connection", "modality")
 _RESET = "additional_parameter__reset_to_initial_node"
+_PREAMBLE = "strip_salesforce_instructions"  # Cuecard adds no preamble to strip
+# Salesforce declares many a plain value as an `object` with one of these as its real type.
+_LIGHTNING_TYPES = {
+    f"lightning__{name}Type": plain
+    for plain, names in {
+        "string": "text richText multilineText recordId url",
+        "number": "number double currency",
+        "integer": "integer long",
+        "boolean": "boolean",
+        "date": "date",
+        "datetime": "dateTime dateTimeString",
+    }.items()
+    for name in names.split()
+}
 
 _SCRIPT = Keys(
     "system config language variables knowledge start_agent topic subagent connected_subagent",
     ignored="connection connections modality access context model_config",
 )
-_SYSTEM = Keys("instructions messages", ignored="recommended_prompts")
+_SYSTEM = Keys("instructions messages", quiet=_PREAMBLE, ignored="recommended_prompts")
 _MESSAGES = Keys("welcome error")
 _CONFIG = Keys(
     f"developer_name agent_name description agent_description runtime {_RESET} "
@@ -40,7 +54,7 @@ _TOPIC = Keys(
     quiet="label",
     ignored="model_config schema parameters skills on_init on_exit",
 )
-_TOPIC_SYSTEM = Keys("instructions")
+_TOPIC_SYSTEM = Keys("instructions", quiet=_PREAMBLE)
 _REASONING = Keys("instructions actions")
 _ACTION = Keys(
     "description target inputs outputs require_user_confirmation",
@@ -54,9 +68,8 @@ _CONNECTED = Keys(
     strict=False,
 )
 _DECLARATION = Keys(
-    "description is_required filter_from_agent is_used_by_planner",
-    quiet="label source visibility is_displayable is_user_input complex_data_type_name schema "
-    "developer_name",
+    "description is_required filter_from_agent is_used_by_planner complex_data_type_name",
+    quiet="label source visibility is_displayable is_user_input schema developer_name",
     strict=False,
 )
 
@@ -215,6 +228,8 @@ def _declaration(field: Field) -> Declaration:
         declared.required = flag_of(fields, "is_required")
         declared.hidden = flag_of(fields, "filter_from_agent")
         declared.hidden |= not flag_of(fields, "is_used_by_planner", True)
+        if plain := _LIGHTNING_TYPES.get(string_of(fields, "complex_data_type_name")):
+            declared.type = declared.type.replace("object", plain)
     return declared
 
 

@@ -41,7 +41,7 @@ def convert(declared: str, value: Any) -> Any:
     meant = decoded(value.lower() if kind == "boolean" and isinstance(value, str) else value)
     if kind == "object":  # any structure
         return meant if isinstance(meant, dict | list) else value
-    if kind == "array" and isinstance(meant, list | tuple):
+    if kind == "array" and (isinstance(meant, list | tuple) or meant == {}):
         return [convert(item, each) for each in meant]
     if kind == "boolean" and meant in (True, False):
         return bool(meant)
