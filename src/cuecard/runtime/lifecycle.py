@@ -22,8 +22,8 @@ from cuecard.runtime.turn import Turn
 from cuecard.tools.base import Transfer
 
 
-class SessionEndedError(SessionError):
-    """Unlike a failure of the store, this may be shown to the user."""
+class ConflictError(SessionError):
+    """The session is past what was asked. Unlike a store's failure, the user may be told."""
 
 
 async def take_turn(turn: Turn, incoming: list[Message]) -> None:
@@ -51,18 +51,25 @@ async def _begin(turn: Turn, incoming: list[Message]) -> bool:
     progress, options = turn.progress, turn.options
     key = options.get("idempotency_key") or ""
     if key and (earlier := _request_with(turn, key)):
+        if earlier.turn in progress.overtaken:
+            raise ConflictError(
+                "This request was cut short, and its session has since moved on. It may have had "
+                "effects. To ask again, use a new idempotency key."
+            )
         if earlier.turn != progress.turn or progress.approval or not progress.unfinished:
             await _repeat(turn, earlier)
             return False
         incoming = []  # its first attempt failed part way: go on from there
     elif progress.status == "ended":
-        raise SessionEndedError(f"Session '{turn.key.session_id}' has ended. Start a new one.")
+        raise ConflictError(f"Session '{turn.key.session_id}' has ended. Start a new one.")
     elif not incoming:
         await _resume(turn)
         return True
     elif options.get("approvals"):
         raise ConfigError("Give either messages or approvals: a new message denies a waiting call.")
 
+    if incoming and progress.unfinished and not progress.approval:
+        progress.overtaken.append(progress.turn)
     abandon_calls(turn)
     merge_state(turn)
     if incoming:

@@ -57,6 +57,7 @@ class Progress(Struct, omit_defaults=True):
     notes: dict[str, Any] = {}
     # An unfinished turn
     unfinished: bool = False  # also after a failure, which leaves no frame
+    overtaken: list[int] = []  # turns that were still unfinished when the next began
     frames: list[Frame] = []
     running: list[str] = []  # calls that may have begun
     hooks_run: int = 0
