@@ -3,6 +3,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tests.server.helpers import Puppet, serving, shop_server
+from tests.server.processes import Servers
+from tests.sessions.postgres import postgres  # noqa: F401
 
 
 @pytest.fixture
@@ -32,3 +34,10 @@ async def owner(start):
 @pytest.fixture
 def ada(owner):
     return owner.customer("ada")
+
+
+@pytest.fixture
+async def servers(tmp_path):
+    started = Servers(tmp_path)
+    yield started
+    await started.close()

@@ -73,6 +73,18 @@ async def test_a_disconnect_cancels_the_model_call(owner, model, path, body):
     assert await owner.said("s") == ["HOLD", "You said [interrupted]", "next", "You said: next"]
 
 
+async def test_a_retry_finishes_a_cut_turn_unless_another_came_between(owner, model):
+    hold, key = {"messages": "HOLD"}, {"idempotency-key": "k"}
+    for session in ("alone", "overtaken"):
+        async with owner.request("POST", f"/sessions/{session}/turns", hold, key):
+            await until(lambda: model.open)
+        await until(lambda: not model.open)
+    await owner.turn("overtaken", "next")
+    assert (await owner.send("POST", "/sessions/overtaken/turns", hold, key))[0] == 409
+    assert text_of(await owner.turn("alone", "HOLD", key))
+    assert (await owner.said("alone")).count("HOLD") == 1
+
+
 async def test_a_client_that_stops_reading_stops_the_model_and_frees_its_session(start, model):
     owner = await start(limits=Limits(stall_seconds=0.5))
     async with AsyncExitStack() as unread:

@@ -92,7 +92,8 @@ async def get_session(visit: Visit) -> Json:
     session, status = await stored(visit), await visit.status(visit.key())
     info = {name: getattr(session, name) for name in SessionInfo.__struct_fields__}
     if not visit.customer:
-        return info | asdict(status) | {"state": session.state, "messages": session.messages}
+        messages = [{"role": m.__struct_config__.tag, **asdict(m)} for m in session.messages]
+        return info | asdict(status) | {"state": session.state, "messages": messages}
     waiting = status.approval and visit.shown(status.approval)
     return info | {
         "status": "human" if waiting and waiting.type != "approval" else status.status,

@@ -12,7 +12,7 @@ from cuecard.core.errors import ConfigError, SessionError
 from cuecard.core.events import Event
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.core.state import to_json
-from cuecard.runtime.lifecycle import SessionEndedError
+from cuecard.runtime.lifecycle import ConflictError
 from cuecard.runtime.options import RunOptions, parse_messages
 from cuecard.runtime.runner import Runner, SessionStatus
 from cuecard.server.access import Customer, Quota, for_customer
@@ -132,7 +132,7 @@ class Visit:
                         last = event.content
                         if seen := self.shown(event):
                             yield seen
-            except SessionEndedError as error:
+            except ConflictError as error:
                 raise Refusal(409, str(error)) from None
             except Exception as error:
                 apology = last.strip() if self.runner.agent.error_message else ""
