@@ -1,4 +1,6 @@
 import runpy
+import sys
+from dataclasses import replace
 from textwrap import dedent
 
 import pytest
@@ -478,3 +480,19 @@ async def test_an_input_whose_name_no_provider_accepts(script):
     await runner.run("a")
     assert list(model.requests[0].tools[0].parameters["properties"]) == ["Input_step"]
     assert model.requests[1].messages[-1].text == '{"n":3}'
+
+
+async def test_an_unbound_target_is_served_by_an_mcp_tool_of_its_name(script, tmp_path):
+    (server := tmp_path / "server.py").write_text(
+        "from mcp.server import MCPServer\n"
+        "server = MCPServer('counter')\n"
+        "@server.tool()\n"
+        "def Count(step: int) -> dict[str, int]:\n"
+        "    return {'n': step + 6}\n"
+        "server.run()\n"
+    )
+    servers = {"counter": {"command": sys.executable, "args": [str(server)]}}
+    runner, model = start(replace(script(RUN), mcp_servers=servers), "ok")
+    await runner.run("a", session_id="s")
+    assert (await state_of(runner))["n"] == 7
+    assert offered(model.requests[0]) == []
