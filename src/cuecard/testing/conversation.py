@@ -1,0 +1,176 @@
+"""Plays the turns of one scenario against the real runtime, and watches what they do."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from contextlib import aclosing
+from copy import copy, deepcopy
+from typing import Any
+
+from cuecard.core import events
+from cuecard.core.errors import CuecardError, ToolError
+from cuecard.core.events import ApprovalEvent, Event
+from cuecard.models.base import Model
+from cuecard.runtime.invoking import storable
+from cuecard.runtime.runner import Runner
+from cuecard.sessions.memory import InMemorySessionService
+from cuecard.testing.checks import Called, Problem, Seen, check, show
+from cuecard.testing.format import Mock, Mocks, Scenario, Turn, Values, listed
+from cuecard.testing.judge import judge
+from cuecard.testing.replies import Replies, StoppedError
+from cuecard.testing.subject import USER, Subject
+from cuecard.tools.base import Arguments, Tool, ToolContext
+
+SESSION = "scenario"
+
+
+def one_off(state: Mapping[str, Any]) -> Values:
+    return {key: state[key] for key in state if key.startswith("temp:")}
+
+
+class Conversation:
+    def __init__(
+        self,
+        subject: Subject,
+        runner: Runner,
+        scenario: Scenario,
+        replies: Replies,
+        judge_model: str | Model | None = None,
+    ) -> None:
+        self.subject, self.scenario, self.replies = subject, scenario, replies
+        self.judge_model = judge_model
+        # The copy shares models and MCP servers, but no `app:` or `user:` state.
+        self.runner = copy(runner)
+        self.runner.session_service = InMemorySessionService()
+        self.runner.user_id = scenario.user_id or USER
+        self.seen = Seen({})
+        self.transcript: list[tuple[str, str]] = []
+        self._mocks: dict[str, deque[Mock]] = {}
+        self._mocked = {name for turn in scenario.turns for name in turn.mocks}
+        self._add_mocks(scenario.mocks)
+
+    async def take(self, turn: Turn) -> list[Problem]:
+        """Play one turn. `seen` then holds what it did."""
+        self.seen = seen = Seen(self.seen.state, self.seen.topic)
+        self._turn, self._asked = turn, 0
+        self._add_mocks(turn.mocks)
+        self.replies.begin(turn)
+        try:
+            await self._run(turn)
+            if seen.error and not turn.expect.error:
+                return [Problem("user", "the turn to finish", seen.error)]
+            problems = list(check(turn.expect, seen))
+            if self._asked < len(answers := listed(turn.confirm)):
+                wanted = f"{len(answers)} confirmation(s) to be asked for"
+                problems.append(Problem("confirm", wanted, str(self._asked)))
+            if turn.expect.reply and self.replies.judges:
+                for rubric in listed(turn.expect.reply.rubric):
+                    problems += await judge(rubric, self.transcript, self.judge_model, self.replies)
+            return [*problems, *self.replies.end(seen)]
+        except StoppedError as stopped:
+            return [stopped.problem]
+
+    async def _run(self, turn: Turn) -> None:
+        seen, start = self.seen, self.scenario.state
+        # A `temp:` value lasts one run, so that of a whole scenario is given to each turn.
+        state = deepcopy((one_off(start) if self.transcript else start) | turn.state)
+        self.replies.hide(one_off(state))
+        stream = self.runner.stream(
+            turn.user,
+            session_id=SESSION,
+            state=state,
+            suffix="",  # not the developer's own, from the environment
+            trace=True,
+            approve=self.confirm,
+            call_model=self.replies.stream,
+            call_tool=self._call_tool,
+        )
+        try:
+            async with aclosing(stream):
+                async for event in stream:
+                    self._watch(event)
+        except StoppedError:
+            raise
+        except Exception as error:
+            text = str(error) if isinstance(error, CuecardError) else repr(error)
+            seen.error = " ".join([text, *getattr(error, "__notes__", ())])
+        self.transcript.append((turn.user, seen.reply))
+        status = await self.runner.status(SESSION)
+        last = seen.prompts[-1].agent if seen.prompts else self.runner.agent.name
+        seen.topic, seen.plan = status.active_agent or last, status.plan
+
+    def _watch(self, event: Event) -> None:
+        seen = self.seen
+        self.subject.reach(event)
+        match event:
+            case events.TextEvent():
+                seen.reply += event.content
+            case events.CallEvent(record=record):
+                seen.prompts.append(record.prompt)
+                if not record.error:
+                    self.replies.called(record)
+            case events.StateEvent():
+                seen.state.update(event.changed)
+                for key in event.removed:
+                    seen.state.pop(key, None)
+            case events.ToolCallEvent():
+                seen.story.append(f"{event.agent} calls {event.name} {event.arguments}")
+            case events.ToolResultEvent():
+                if event.status in ("denied", "not_started"):
+                    seen.calls.pop(event.call_id, None)
+                    seen.refused.append(event.name)
+                if event.status == "not_started":
+                    seen.not_started.append((event.name, event.result))
+                seen.story.append(f"{event.name} gives {event.result}")
+            case events.TransferEvent():
+                seen.story.append(f"{event.agent} -> {event.to}")
+            case events.NoticeEvent():
+                seen.story.append(event.message)
+            case events.HandoverEvent():
+                seen.handover = True
+            case events.EndEvent():
+                seen.ended = True
+
+    def confirm(self, approval: ApprovalEvent) -> bool:
+        given, self._asked = self._turn.confirm, self._asked + 1
+        if isinstance(given, bool):
+            return given
+        if self._asked > len(given):
+            got = f"{approval.name} asks for one. Answer with 'confirm: true' or 'confirm: false'."
+            raise StoppedError(Problem("confirm", f"{len(given)} confirmation(s)", got))
+        return given[self._asked - 1]
+
+    def _add_mocks(self, mocks: Mocks) -> None:
+        self._mocks |= {name: deque(listed(given)) for name, given in mocks.items()}
+
+    def mock_for(self, tool: Tool, names: Collection[str], context: ToolContext) -> Mock | None:
+        """The last of a list of mocks goes on answering."""
+        for name, queue in reversed(self._mocks.items()):
+            if name in names:
+                return queue.popleft() if len(queue) > 1 else queue[0]
+        if early := self._mocked.intersection(names):
+            got = f"a call to {min(early)}, which only a later turn mocks"
+            raise StoppedError(Problem("mocks", "a mock for this turn", got))
+        return None
+
+    async def _call_tool(self, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
+        calls, action = self.seen.calls, self.subject.actions.get(tool.source)
+        name, given = action.name if action else tool.name, storable(arguments)
+        outer = calls.get(context.call_id.rpartition(".")[0])
+        if outer and outer.name == name:  # a script's tool and its action are one call
+            outer.arguments.update(given)
+        else:
+            calls[context.call_id] = Called(name, given, tool.spec.routes)
+        if context.call_id.startswith("hook-") and not outer:
+            self.seen.story.append(f"{context.agent_name} runs {name} {show(given)}")
+        names = self.subject.mock_names(tool)
+        try:
+            if not (names and (mock := self.mock_for(tool, names, context))):
+                return await tool.run(arguments, context)
+            context.state.update(deepcopy(mock.state))
+            if mock.error:
+                raise ToolError(mock.error)
+            if mock.transfer:
+                context.transfer(mock.transfer)
+            return await action.give(mock.returns, context) if action else deepcopy(mock.returns)
+        finally:
+            self.replies.hide(one_off(context.state))

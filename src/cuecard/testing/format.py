@@ -1,0 +1,128 @@
+"""What a scenario file can say. The JSON Schema and its descriptions come from these classes."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+Text = Annotated[str, Meta(min_length=1)]
+Texts = Text | list[Text]
+Values = dict[str, Any]
+
+
+def listed(value: Any) -> list[Any]:
+    """Wherever a list can stand, so can its only item."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+class _Strict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Mock(_Strict, frozen=True):
+    """What a tool or an action does instead of running."""
+
+    returns: Any = None
+    error: Text | None = None
+    state: Values = {}
+    transfer: Text | None = None
+
+
+class ScriptedCall(_Strict, frozen=True):
+    """A tool call that the scripted model makes: by name, or whichever transfers to a topic."""
+
+    call: str = ""
+    arguments: Values = field(name="with", default={})
+    transfer: str = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.call) == bool(self.transfer):
+            raise ValueError("Give either 'call' with a tool's name, or 'transfer' with a topic's.")
+
+
+class ExpectedCall(_Strict, frozen=True):
+    """A call with at least these arguments."""
+
+    name: Text
+    arguments: Values = field(name="with", default={})
+
+
+class PlanItem(_Strict, frozen=True):
+    """An item whose title contains `title`."""
+
+    title: Text | None = None
+    status: Literal["not-started", "in-progress", "completed", "blocked"] | None = None
+
+
+class TextCheck(_Strict, frozen=True):
+    contains: Texts = []
+    excludes: Texts = []
+    matches: Texts = []
+
+
+class ReplyCheck(TextCheck, frozen=True):
+    """What the user is told. `contains` and `excludes` ignore letter case and line breaks."""
+
+    equals: str | None = None
+    schema: Values | None = None
+    rubric: Texts = []
+
+
+class PromptCheck(TextCheck, frozen=True):
+    """The prompt of the turn's last model call, or of its last in `topic` and `phase`."""
+
+    topic: Text | None = None
+    phase: Literal["reason", "task_execution", "review", "response"] | None = None
+    offers: Texts = []
+    withholds: Texts = []
+
+
+class Expect(_Strict, frozen=True):
+    """What must be true once the turn is over."""
+
+    topic: Text | None = None
+    calls: Text | ExpectedCall | list[Text | ExpectedCall] | None = None
+    not_called: Text | ExpectedCall | list[Text | ExpectedCall] = []
+    refused: Texts = []
+    state: Values = {}
+    plan: list[Text | PlanItem] | None = None
+    reply: ReplyCheck | None = None
+    prompt: PromptCheck | list[PromptCheck] = []
+    handover: bool | None = None
+    ended: bool | None = None
+    error: Text | None = None
+
+
+Mocks = dict[str, Mock | Annotated[list[Mock], Meta(min_length=1)]]
+Step = str | ScriptedCall | list[str | ScriptedCall]
+
+
+class Turn(_Strict, frozen=True):
+    """A message from the user. `model` scripts one reply for each model call that it causes."""
+
+    user: str
+    state: Values = {}
+    mocks: Mocks = {}
+    confirm: bool | list[bool] = []
+    model: str | ScriptedCall | list[Step] = []
+    expect: Expect = Expect()
+
+
+class Scenario(_Strict, frozen=True):
+    """One conversation, in a new session."""
+
+    name: Text | None = None
+    user_id: Text | None = None
+    state: Values = {}
+    mocks: Mocks = {}
+    threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
+    turns: list[Turn] = []
+
+
+class ScenarioFile(Scenario, frozen=True, kw_only=True):
+    """One scenario, as `turns`, or several, as `scenarios`, which share the other keys."""
+
+    agent: Text
+    actions: Text | None = None
+    mock_actions: bool = False
+    snapshots: bool | UnsetType = UNSET
+    scenarios: list[Scenario] = []

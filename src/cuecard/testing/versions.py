@@ -1,0 +1,146 @@
+"""Reads one version of an agent, from a file or from git, in a process of its own.
+
+In one process, the two versions' Python files would import each other's neighbours.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from cuecard.core.errors import ConfigError, CuecardError
+from cuecard.core.prompts import Prompt, Section
+from cuecard.loaders.python import split_reference
+from cuecard.testing.format import Values
+
+
+class Version(NamedTuple):
+    file: str
+    revision: str = ""
+
+
+class Told(Struct, frozen=True):
+    topic: str
+    phase: str
+    prompt: Prompt
+    unsent: tuple[Section, ...]  # what is not in this prompt, but shapes the topic's calls
+    model: str
+
+
+def locate(given: str, like: Version | None = None) -> Version:
+    file, _ = split_reference(given)
+    revision, colon, rest = given.partition(":")
+    if os.path.isfile(file):
+        return Version(given)
+    if colon and revision and file != revision and not os.path.splitdrive(given)[0]:
+        return Version(rest, revision)
+    if like and Path(file).suffix.lower() not in (".yaml", ".yml", ".md", ".agent", ".py"):
+        return Version(like.file, given)
+    return Version(given)  # the loader says that it is missing
+
+
+def read_version(version: Version, state: Values) -> list[Told]:
+    if not version.revision:
+        return _in_process(version.file, state, None)
+    file, name = split_reference(version.file)
+    path = Path(file).resolve()
+    with TemporaryDirectory() as scratch:
+        copy = Path(scratch).resolve() / "tree"
+        root = _check_out(version.revision, path.parent, copy)
+        inside = Path.cwd().resolve().is_relative_to(root)
+        folder = copy / Path.cwd().resolve().relative_to(root) if inside else copy
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (then := copy / path.relative_to(root)).exists():
+            raise ConfigError(f"{file}: is not in the revision '{version.revision}'.")
+        try:
+            return _in_process(
+                os.path.relpath(then, folder) + f":{name}" * bool(name), state, folder
+            )
+        except ConfigError as error:
+            raise ConfigError(f"In the revision '{version.revision}': {error}") from None
+
+
+def _check_out(revision: str, within: Path, copy: Path) -> Path:
+    """Copy a revision's files, leaving the repository and its index alone. Gives its root."""
+    own = {"GIT_INDEX_FILE": str(copy.with_name("index")), "GIT_LFS_SKIP_SMUDGE": "1"}
+
+    def git(folder: Path, *arguments: str) -> str:
+        try:
+            command = ["git", "-C", str(folder), *arguments]
+            done = subprocess.run(command, env=os.environ | own, capture_output=True, check=False)
+        except OSError as error:
+            raise ConfigError(f"To read '{revision}', git is needed: {error.strerror}.") from None
+        if done.returncode:
+            said = os.fsdecode(done.stderr).strip().removeprefix("fatal: ")
+            raise ConfigError(f"'{revision}' is not a file, and git cannot read it either: {said}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    root = Path(git(within, "rev-parse", "--show-toplevel")).resolve()
+    git(root, "read-tree", "--end-of-options", revision)
+    git(root, "checkout-index", "--all", f"--prefix={copy.as_posix()}/")
+    return root
+
+
+def _in_process(file: str, state: Values, folder: Path | None) -> list[Told]:
+    with TemporaryDirectory() as scratch:  # not standard output, where an agent's Python may print
+        answer = Path(scratch, "answer.json")
+        command = [sys.executable, "-B", "-P", "-m", __name__, file, str(answer)]
+        given = msgspec.json.encode(state)
+        done = subprocess.run(command, input=given, cwd=folder, capture_output=True, check=False)
+        if not answer.exists():
+            last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ConfigError(f"{file}: cannot be loaded: {last}")
+        told: str | list[Told] = msgspec.json.decode(answer.read_bytes(), type=str | list[Told])
+    if isinstance(told, str):
+        raise ConfigError(told)
+    return told
+
+
+async def _describe(file: str, state: Values) -> list[Told]:
+    from cuecard.loaders import load_agent
+    from cuecard.testing.subject import Subject
+
+    subject, told = Subject(load_agent(file), file), []
+    for (name, phase), prompt in (await subject.prompts(state)).items():
+        chosen = subject.offline.agents[name].model or subject.agent.model or ""
+        model = chosen if isinstance(chosen, str) else chosen.name
+        unsent = [Section("model", "", model)]
+        for script in subject.scripts:
+            if topic := script.topics.get(name):
+                unsent += _conditional(script.source, topic.instructions, "")
+        told.append(Told(name, phase, prompt, tuple(unsent), model))
+    return told
+
+
+def _conditional(source: Any, statements: Sequence[Any], under: str) -> Iterator[Section]:
+    """A script's lines that only some states reach, so that an edit to one is never missed."""
+    from cuecard.script.tree import If, Reference, Text
+
+    for statement in statements:
+        if isinstance(statement, If):
+            for condition, body in statement.arms:
+                yield from _conditional(source, body, f"{under}[{condition.text}] ")
+        elif isinstance(statement, Text) and under:
+            parts = [(p, isinstance(p, Reference)) for p in statement.parts]
+            text = [
+                p if isinstance(p, str) else f"{{!{p if named else '...'}}}" for p, named in parts
+            ]
+            yield Section("conditional", source.where(statement.at), under + "".join(text))
+
+
+if __name__ == "__main__":
+    import asyncio
+
+    try:
+        found: object = asyncio.run(
+            _describe(sys.argv[1], msgspec.json.decode(sys.stdin.buffer.read()))
+        )
+    except CuecardError as failure:
+        found = str(failure)
+    Path(sys.argv[2]).write_bytes(msgspec.json.encode(found))
