@@ -72,7 +72,7 @@ class Agent:
     memory: Callable[[ReadonlyContext], MaybeAwaitable[PromptText]] | None = None
     planning: bool = False
     staged: bool = False
-    skills: Sequence[PathLike] = ()
+    skills: Sequence[Any] = ()  # folders, or ready `Skills`
     rules: Sequence[Any] = ()  # files and folders, or ready `Rules`
     mcp_servers: Any = None  # the usual `mcpServers` mapping, or the path of a JSON file with one
     guidance: Callable[[ToolContext], MaybeAwaitable[PromptText]] | None = None  # before each call

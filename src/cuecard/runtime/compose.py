@@ -196,7 +196,7 @@ async def _preset(turn: Turn, slots: presets.Slots, lasting: list[Section]) -> l
 
     arguments = {slot: joined(sections) for slot, sections in slots.items() if slot != "planning"}
     arguments["memory"] = SEPARATOR.join(filter(None, [arguments["memory"], turn.progress.summary]))
-    arguments["user_message"] = turn.user_content
+    arguments |= {"user_message": turn.user_content, "agent_name": member.name}
     section, used = await member.prompt_server.get(
         context_for(turn), MCP_PROMPT_NAMES.get(name, name), arguments
     )
@@ -204,4 +204,4 @@ async def _preset(turn: Turn, slots: presets.Slots, lasting: list[Section]) -> l
         section = replace(section, stored=NOT_STORED)
     # What the server's prompt has no argument for still follows it.
     rest = {slot: sections for slot, sections in slots.items() if slot not in used}
-    return [section, *presets.fill("minimal", member.name, rest, lasting)]
+    return [section] * bool(section.text) + presets.fill("minimal", member.name, rest, lasting)
