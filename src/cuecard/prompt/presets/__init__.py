@@ -13,6 +13,8 @@ from cuecard.core.prompts import SEPARATOR, Prompt, Section
 
 Slots = Mapping[str, Sequence[Section]]
 _SLOT = re.compile(r"^\{\{(\w+)\}\}\Z", re.MULTILINE)
+_ANY_SLOT = re.compile(r"\{\{ ?(\w+)(\?)? ?\}\}")
+_HEADED_SLOT = re.compile(rf"(?:#.*\n|.*:\n)?{_ANY_SLOT.pattern}")
 
 
 @cache
@@ -54,6 +56,21 @@ def fill(
             sections.append(own)
         sections += content
     return sections
+
+
+def slots_in(template: str) -> dict[str, bool]:
+    """Each slot of a template, and whether it is written as optional: `{{name?}}`."""
+    return {name: bool(optional) for name, optional in _ANY_SLOT.findall(template)}
+
+
+def fill_text(template: str, values: Mapping[str, str]) -> str:
+    """A preset or a user's template as plain text. Here a slot may also stand within a line."""
+    kept = [
+        paragraph
+        for paragraph in template.split(SEPARATOR)
+        if not (slot := _HEADED_SLOT.fullmatch(paragraph)) or values.get(slot[1])
+    ]
+    return _ANY_SLOT.sub(lambda slot: values.get(slot[1], ""), SEPARATOR.join(kept))
 
 
 def build_system_prompt(extra: str = "", planning: bool = False, name: str = "Agent") -> str:
