@@ -57,12 +57,14 @@ class Blocks:
 def render(console: Console, text: str) -> list[list[Segment]]:
     """The lines of a block, with no blank ones around them."""
     drawn: Markdown | Text = Text(text)
-    if len(text) <= _LARGEST:
+    if len(text) <= _LARGEST and not text.startswith("{"):  # JSON is no Markdown
         drawn = Markdown("", code_theme="ansi_dark", justify="default", hyperlinks=False)
         drawn.parsed = _parser.parse(text)
-        for token in [child for block in drawn.parsed for child in block.children or ()]:
-            if token.type == "softbreak":  # as in a poem or an address
-                token.type = "hardbreak"
+        for block in drawn.parsed:
+            block.tag = "h2" if block.tag == "h1" else block.tag  # which is not centred
+            for token in block.children or ():
+                if token.type == "softbreak":  # as in a poem or an address
+                    token.type = "hardbreak"
     lines = console.render_lines(drawn, pad=False)
     for line in lines:
         while line and not line[-1].text.strip():

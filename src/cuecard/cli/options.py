@@ -84,7 +84,9 @@ _FLAGS = {
     "staged": _flag("--staged", help="Reason, execute, review, then respond."),
     "skills": _flag("--skills", **_PATHS, help="A folder of skills. Repeatable."),
     "rules": _flag("--rules", **_PATHS, help="A rule file or folder. Repeatable."),
-    "mcp_config": _flag("--mcp-config", **_FILE, help="A JSON file of mcpServers."),
+    "mcp_config": _flag(
+        "--mcp-config", **_FILE, help="JSON mcpServers, in place of the agent's own."
+    ),
     "prompt_server": _flag("--prompt-server", metavar="URL|COMMAND", help="Presets over MCP."),
     "cache_layout": _flag(
         "--cache-layout/--no-cache-layout",
@@ -168,6 +170,12 @@ class Options:
             "prompt_server": self.prompt_server,
         }
         added = {name: value for name, value in added.items() if value}
+        for name in [
+            name for name in ("planning", "staged", "skills") if name in added and agent.entry
+        ]:
+            raise click.UsageError(
+                f"--{name} is for the root agent, but '{agent.name}' calls no model."
+            )
         return replace(agent, **added) if added else agent
 
     def runner(self, agent: "Agent | None" = None, **settings: Any) -> "Runner":

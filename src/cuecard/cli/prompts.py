@@ -101,21 +101,22 @@ def draw_calls(calls: Sequence[tuple[CallRecord, CallChanges]]) -> str:
 def _call(call: CallRecord, review: CallChanges) -> Iterator[str]:
     if call.error:
         yield styled(f"failed: {one_line(call.error, 200)}", fg="red")
-    for change in review.changes[:_MOST_CHANGES]:
-        yield _line(change, *(("+", "green") if change.kind == "added" else ("-", "red")))
-    for line in review.late[:_MOST_CHANGES]:
-        yield _line(line, "late", "cyan")
-    if more := sum(len(shown[_MOST_CHANGES:]) for shown in (review.changes, review.late)):
+    late, added = {line.text for line in review.late}, {change.text for change in review.changes}
+    rows: list[tuple[Line, str]] = [(c, "+" if c.kind == "added" else "-") for c in review.changes]
+    rows += [(line, "=") for line in review.late if line.text not in added]
+    for line, mark in rows[:_MOST_CHANGES]:
+        yield _line(line, mark, "sent late" * (mark != "-" and line.text in late))
+    if more := len(rows[_MOST_CHANGES:]):
         yield styled(f"… and {count(more, 'more line')}, which --json shows", dim=True)
     if review.tools_removed:
         yield styled(f"- tools: {', '.join(review.tools_removed)}", fg="red")
     if review.tools_added:
         yield styled(f"+ tools: {', '.join(review.tools_added)}", fg="green")
     if broke := review.broke:
-        label = "new prefix" if broke.cause == "agent" else "cache broken"
+        label = {"agent": "new prefix", "unseen": "cache in doubt"}.get(broke.cause, "cache broken")
         yield f"{styled(label + ':', fg='yellow', bold=True)} {inert(broke.message)}"
         if broke.line:
-            yield _line(broke.line, " ", "yellow")
+            yield _line(broke.line, "!")
     elif review.against:
         same = "" if review.changes else f": the same prompt as call {review.against}"
         yield styled(f"cache kept{same}", dim=True)
@@ -123,5 +124,7 @@ def _call(call: CallRecord, review: CallChanges) -> Iterator[str]:
         yield styled("first call", dim=True)
 
 
-def _line(line: Line, mark: str, colour: str) -> str:
-    return styled(f"{mark} {line.text}", fg=colour) + styled(f"  {line.source}", dim=True)
+def _line(line: Line, mark: str, remark: str = "") -> str:
+    colour = {"+": "green", "-": "red", "=": "cyan"}.get(mark, "yellow")
+    about = styled(f"  {_joined([line.source, remark])}", dim=True)
+    return styled(f"{mark} {line.text}", fg=colour) + about

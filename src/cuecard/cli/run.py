@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cuecard.cli.attach import Attachable, conversation_for
 from cuecard.cli.options import Options, shared_options
 from cuecard.cli.terminal import warn
 from cuecard.core.errors import ConfigError
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 PATIENCE = 3  # seconds to wait for the first byte of a pipe that nobody asked us to read
 
 
-@click.command("run")
+@click.command("run", cls=Attachable)
 @click.argument("prompt", nargs=-1)
 @shared_options()
 def command(prompt: Sequence[str], options: Options) -> None:
@@ -31,7 +32,7 @@ def command(prompt: Sequence[str], options: Options) -> None:
       git diff | cuecard run "Review this" --agent reviewer.md
     """
     text = read_prompt(prompt)
-    print_answer(options.conversation(), text, options)
+    print_answer(conversation_for(options), text, options)
 
 
 def print_answer(conversation: "Conversation", text: str, options: Options) -> None:

@@ -117,9 +117,9 @@ def _age(_context: click.Context, _option: click.Parameter, text: str | None) ->
 def delete(
     ids: Sequence[str], older_than: timedelta | None, app: str | None, options: Options
 ) -> None:
-    """Delete the sessions that match all that is given, with their stored prompts.
+    """Delete sessions, with their stored prompts.
 
-    --user alone also deletes that user's user: state.
+    They must match all that is given. --user alone also deletes that user's user: state.
     """
     store, user = options.sessions, options.user
     if "" in (*ids, app, user) or (ids and older_than is not None):

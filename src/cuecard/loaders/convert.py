@@ -123,4 +123,5 @@ def _wanted(options: list[Any]) -> str:
             names.append("a mapping")
         elif base not in (NoneType, msgspec.UnsetType):
             names.append(_NAMES.get(base) or f"a {base.__name__}")
-    return " or ".join(dict.fromkeys(names))
+    *others, last = dict.fromkeys(names)
+    return f"{', '.join(others)} or {last}" if others else last

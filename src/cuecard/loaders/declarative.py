@@ -1,6 +1,7 @@
 """Builds the agents that a YAML or Markdown file declares, and finds all its errors in one pass."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from msgspec.structs import asdict
 from cuecard.core.errors import ConfigError, StateError
 from cuecard.core.files import Diagnostic, FileError, place, read_text
 from cuecard.loaders.document import Document, Node
-from cuecard.loaders.format import AgentFile, Instruction, ToolEntry, VariableEntry
+from cuecard.loaders.format import AgentFile, Instruction, ServerEntry, ToolEntry, VariableEntry
 from cuecard.loaders.loading import DECLARATIVE, Loader, kind_of, require
 from cuecard.loaders.python import find_object, split_reference
 from cuecard.models import resolve_model
@@ -95,6 +96,7 @@ class _Builder:
             "prompt_manager": self._manager,
             "output_type": self._output_type,
             "mcp_servers": self._servers,
+            "prompt_server": self._server,
         }
         for key, make in singles.items():
             if value := given.pop(key):
@@ -184,8 +186,28 @@ class _Builder:
             raise ConfigError(f"JSON cannot express this output_type: {error}") from None
         return kind
 
-    def _servers(self, given: str | dict[str, Any]) -> Any:
-        return require(self._path(given)) if isinstance(given, str) else given
+    def _servers(self, given: str | dict[str, str | ServerEntry]) -> Any:
+        if isinstance(given, str):
+            return require(self._path(given))
+        return {name: self._server(entry) for name, entry in given.items() if entry is not None}
+
+    def _server(self, given: str | ServerEntry) -> Any:
+        """A URL, a JSON file, or a command that starts in this file's folder."""
+        if isinstance(given, ServerEntry):
+            entry = {key: value for key, value in asdict(given).items() if value}
+        elif given.lower().startswith(("http://", "https://")):
+            return given
+        elif given.lower().endswith(".json") and os.path.isfile(self._path(given)):
+            return self._path(given)
+        else:
+            try:
+                command, *args = [w.strip('"') for w in shlex.split(given, posix=os.name != "nt")]
+            except ValueError:
+                raise ConfigError(f"{given[:60]!r} is neither a URL nor a command.") from None
+            entry = {"command": command, "args": args}
+        if "command" in entry and not (cwd := entry.get("cwd", "")).startswith("$"):
+            entry["cwd"] = self._path(cwd)
+        return entry
 
     def _sub_agent(self, given: str | AgentFile, node: Node) -> Agent | None:
         if isinstance(given, str):

@@ -45,6 +45,23 @@ class VariableEntry(_Keys):
     default: Any = None
 
 
+class ServerEntry(_Keys):
+    """An MCP server: a command, which starts in this file's folder, or a URL."""
+
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    type: Annotated[str, _doc("stdio or http; the other keys imply it.")] = ""
+    description: str = ""
+    disabled: bool = False
+    instructions: Annotated[bool, _doc("Add the server's own instructions to the prompt.")] = False
+    confirm: Annotated[bool, _doc("Each call of its tools needs approval.")] = False
+    prefix: Annotated[bool, _doc("Begin its tools' names with its own.")] = False
+
+
 class AgentFile(_Keys):
     """A Cuecard agent. Paths are relative to this file."""
 
@@ -60,7 +77,7 @@ class AgentFile(_Keys):
     sub_agents: Annotated[list["str | AgentFile"], _doc("Each an agent, or an agent file.")] = []
     prompt_manager: Annotated[str | None, _doc("file.py:name; overrides instruction.")] = None
     prompt_server: Annotated[
-        str | dict[str, Any] | None,
+        str | ServerEntry | None,
         _doc("An MCP server for presets: a URL, a command or an entry."),
     ] = None
     memory: Annotated[str | None, _doc("file.py:function; fills the memory slot.")] = None
@@ -69,7 +86,8 @@ class AgentFile(_Keys):
     skills: Annotated[str | list[str], _doc("Folders of skills.")] = []
     rules: Annotated[str | list[str], _doc("Rule files and folders.")] = []
     mcp_servers: Annotated[
-        str | dict[str, Any] | None, _doc("The usual mcpServers mapping, or a JSON file with one.")
+        str | dict[str, str | ServerEntry] | None,
+        _doc("The usual mcpServers mapping, or a JSON file with one."),
     ] = None
     guidance: Annotated[str | None, _doc("file.py:function; adds text before each call.")] = None
     variables: Annotated[dict[str, VariableEntry], _doc("State keys with types and defaults.")] = {}

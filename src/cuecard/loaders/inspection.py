@@ -15,7 +15,9 @@ from cuecard.core.events import NoticeEvent
 from cuecard.core.files import Diagnostic, place, read_text
 from cuecard.loaders.checking import diagnose, file_and_line
 from cuecard.loaders.loading import Loader
+from cuecard.loaders.python import split_reference
 from cuecard.prompt.template import Template
+from cuecard.runtime.agent import Agent
 from cuecard.runtime.team import Member, Team
 from cuecard.tools.base import ToolContext
 
@@ -35,7 +37,7 @@ def inspect_file(path: str) -> tuple[list[str], list[Diagnostic]]:
     try:
         root = loader.load(path)
     except CuecardError as error:
-        found += diagnose(error, place(path))
+        found += diagnose(error, place(split_reference(path)[0]))
         root = loader.partial
     if root:
         try:
@@ -62,6 +64,8 @@ async def _parts(member: Member) -> list[Diagnostic]:
             found.append(Diagnostic(*_locate(name, agent.source), "error", str(error)))
     try:
         _ = member.output
+        for problem in _server_problems(agent):
+            found += diagnose(problem, agent.source, "warning")
     except CuecardError as error:
         found += diagnose(error, agent.source)
     for source in (Rules(agent.rules), Skills(agent.skills)):
@@ -76,6 +80,17 @@ async def _parts(member: Member) -> list[Diagnostic]:
         problem = f"'{agent.name}' has no description, so the model cannot tell when to pick it."
         found += diagnose(problem, agent.source, "warning")
     return found
+
+
+def _server_problems(agent: Agent) -> list[str]:
+    """Reads how its MCP servers are named, and starts none."""
+    if not (agent.mcp_servers or agent.prompt_server):
+        return []
+    from cuecard.context.mcp.config import read_server, read_servers
+
+    servers = read_servers(agent.mcp_servers or {})
+    servers += [read_server(agent.prompt_server)] if agent.prompt_server else []
+    return [problem for server in servers for problem in server.problems]
 
 
 def _placeholders(member: Member) -> Iterator[Diagnostic]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cuecard.core.prompts import CallRecord, Prompt
+from cuecard.core.prompts import NOT_STORED, CallRecord, Prompt
 
 _MAX_ALIGNED = 2000  # lines; aligning takes quadratic time at worst
 
@@ -116,10 +116,13 @@ def _placed(call: CallRecord) -> tuple[list[Line], list[Line]]:
     sent_late = {text.strip() for text in call.late.split("\n")}
     leading: list[Line] = []
     late: list[Line] = []
-    for line in lines_of(call.prompt):
-        # A late line that holds one-off text is stored as a marker of another form.
-        hidden = "not stored]" in line.text and "not stored]" in call.late
-        (late if hidden or line.text.strip() in sent_late else leading).append(line)
+    lines = lines_of(call.prompt)
+    # A late line with a `temp:` value is stored as a bare marker, so these are told by their count.
+    one_off = [line for line in lines if "not stored]" in line.text]
+    if call.late.count(NOT_STORED) >= len(one_off):
+        sent_late.update([line.text.strip() for line in one_off])
+    for line in lines:
+        (late if line.text.strip() in sent_late else leading).append(line)
     return leading, late
 
 
