@@ -52,9 +52,8 @@ def command(
     options = replace(options, agent=file or options.agent)
     if authenticate and not split_reference(authenticate)[1]:
         raise click.UsageError("Give --authenticate as FILE.py:NAME.")
-    named = [options.agent and split_reference(options.agent)[0], options.actions]
     server = Server(
-        Reloader(options.runner, [os.path.expanduser(path) for path in named if path and reload]),
+        Reloader(options.runner, options.agent, options.actions, watch=reload),
         authenticate=find_object(*split_reference(authenticate)) if authenticate else None,
         allowed_origins=allow_origin,
         allowed_hosts=[host, *allow_host],

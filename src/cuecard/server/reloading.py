@@ -2,29 +2,38 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.files import Diagnostic
 from cuecard.core.functions import source_of
 from cuecard.loaders.checking import diagnose
+from cuecard.loaders.python import split_reference
 from cuecard.runtime.options import log
 from cuecard.runtime.runner import Runner
 
 
 class Reloader:
-    """Watches `paths`, and with any of those, the files of the agents, instructions and tools.
+    """Watches `file` and `actions`, and the files of the agents, instructions and tools in them.
 
     It looks when a request comes, so it needs no task and is never behind.
     """
 
-    def __init__(self, load: Callable[[], Runner], paths: Sequence[str] = ()) -> None:
-        self._load = load
-        self._stamps = {path: _stamp(path) for path in paths}
+    def __init__(
+        self,
+        load: Callable[[], Runner],
+        file: str | None = None,
+        actions: str | None = None,
+        *,
+        watch: bool = True,
+    ) -> None:
+        self._load, self.file, self.actions = load, file, actions
+        named = [split_reference(os.path.expanduser(n))[0] for n in (file, actions) if n and watch]
+        self._stamps = {path: _stamp(path) for path in named}
         self.runner = load()
         self.version = 1
         self.problems: list[Diagnostic] = []  # why the files as they are now cannot be used
-        if paths:
+        if named:
             self._watch(_sources(self.runner))
 
     def refresh(self) -> None:
@@ -35,7 +44,7 @@ class Reloader:
             runner = self._load()
         except Exception as error:
             known = error if isinstance(error, CuecardError) else ConfigError(repr(error))
-            self.problems = diagnose(known, next(iter(stamps)))
+            self.problems = diagnose(known, self.file or "")
             self._watch(problem.file for problem in self.problems)
             listed = "\n".join(map(str, self.problems))
             log.warning("The edit cannot be used, so the last good version goes on.\n%s", listed)

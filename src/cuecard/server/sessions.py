@@ -145,11 +145,11 @@ async def explain(visit: Visit, body: ExplainRequest) -> dict[str, Any]:
 
 
 USER = ["user_id"]
-_ONE = "/sessions/{id:path}"
+ONE = "/sessions/{id:path}"
 _RETRY = [*USER, "Idempotency-Key"]
 ENDPOINTS = [
-    Endpoint("POST", f"{_ONE}/turns", "customer", take_turn, TurnRequest, None, True, _RETRY),
-    Endpoint("POST", f"{_ONE}/human", "owner", answer_as_human, HumanRequest, Json, False, USER),
+    Endpoint("POST", f"{ONE}/turns", "customer", take_turn, TurnRequest, None, True, _RETRY),
+    Endpoint("POST", f"{ONE}/human", "owner", answer_as_human, HumanRequest, Json, False, USER),
     Endpoint(
         "GET",
         "/sessions",
@@ -160,8 +160,8 @@ ENDPOINTS = [
         False,
         [*USER, "limit"],
     ),
-    Endpoint("GET", _ONE, "customer", get_session, gives=Json, parameters=USER),
-    Endpoint("DELETE", _ONE, "owner", delete_session, gives=dict[str, bool], parameters=USER),
+    Endpoint("GET", ONE, "customer", get_session, gives=Json, parameters=USER),
+    Endpoint("DELETE", ONE, "owner", delete_session, gives=dict[str, bool], parameters=USER),
     Endpoint("POST", "/welcome", "customer", welcome, WelcomeRequest, dict[str, str], False, USER),
     Endpoint("POST", "/explain", "owner", explain, ExplainRequest, Json, False, USER),
 ]
