@@ -4,6 +4,7 @@ import asyncio
 import random
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -254,3 +255,19 @@ async def test_a_newer_release_migrates_and_an_older_one_refuses(connect, locati
     for use in [say(running), say(connect(location)), connect(location).list_sessions()]:
         with pytest.raises(SessionError, match="newer release"):
             await use
+
+
+async def test_a_database_that_freezes_is_an_error_not_a_hang(connect, location, monkeypatch):
+    monkeypatch.setattr(worker, "MIN_STALL_SECONDS", 0)
+    save, thaw = tables.save, threading.Event()
+    await say(connect(location))
+    async with (store := connect(location, patience=0.5)).lease(KEY) as lease:
+        with monkeypatch.context() as frozen:
+            frozen.setattr(tables, "save", lambda db, saves: thaw.wait() and save(db, saves))
+            with pytest.raises(SessionError, match="does not answer"):
+                await lease.save([UserMessage("in doubt")], {}, [], b"")
+        thaw.set()
+        with pytest.raises(SessionError, match="no longer write"):
+            await lease.save([UserMessage("in doubt")], {}, [], b"")
+    async with store.lease(KEY) as lease:
+        assert [m.text for m in lease.messages] == ["Hello", "re: Hello", "in doubt"]

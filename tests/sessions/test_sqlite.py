@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import random
+import re
 import sqlite3
 import subprocess
 import sys
@@ -14,7 +16,7 @@ import pytest
 from cuecard.core.errors import SessionError
 from cuecard.core.messages import UserMessage
 from cuecard.sessions import SqliteSessionService, home
-from tests.sessions.helpers import IDS, KEY, lines, say, sql, texts
+from tests.sessions.helpers import IDS, KEY, say, sql, texts
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions, limits or fork")
 PREAMBLE = """
@@ -77,17 +79,26 @@ async def test_a_link_to_the_store_shares_its_leases(connect, path, tmp_path):
 
 
 async def test_deleted_text_is_in_no_file(connect, path):
-    store = connect(path)
-    for turn in range(6):
-        for n in range(40):
-            user = "forgotten" if n % 2 else "remembered"
-            text, state = f"{user} " * (1 + n * turn * 3), {"user:a": f'"{user}"'.encode()}
-            prompt = "\n".join(f"{line} {user}" for line in lines(20, seed=n * turn))
-            await say(store, text, KEY._replace(user_id=user, session_id=f"s{n}"), state, prompt)
-    assert await store.delete_sessions(user_id="forgotten") == 20
-    stored = b"".join(file.read_bytes() for file in path.parent.iterdir() if file.is_file())
-    assert b"remembered" in stored
-    assert stored.count(b"forgotten") == 0
+    store, chance = connect(path), random.Random(0)
+    users = [f"<user {n}>" for n in range(200)]
+
+    async def talk(user):
+        for _ in range(chance.randrange(1, 8)):
+            text, prompt = (user * chance.randrange(1, chance.choice([4, 200])) for _ in range(2))
+            await say(store, text, KEY._replace(user_id=user), {"user:a": b'"%a"' % user}, prompt)
+
+    def found():
+        stored = b"".join(file.read_bytes() for file in path.parent.glob("*.db*") if file.is_file())
+        return {name.decode() for name in re.findall(rb"<user \d+>", stored)}
+
+    await asyncio.gather(*map(talk, users))
+    chance.shuffle(users)
+    await store.delete_sessions(user_id=users.pop())
+    assert found() == set(users)
+    for _ in range(120):  # enough for SQLite to move rows between pages
+        await store.delete_sessions(user_id=users.pop())
+    await store.close()
+    assert found() == set(users)
 
 
 async def test_a_locked_file_blocks_neither_the_loop_nor_reading(connect, path):

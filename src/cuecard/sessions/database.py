@@ -90,7 +90,10 @@ class Database(ABC):
         """The cause of a failure, and what to do about it."""
 
     def scrub(self) -> None:  # noqa: B027
-        """Remove what traces of deleted rows can be removed."""
+        """Remove the traces of rows that were just deleted."""
+
+    def tidy(self) -> None:  # noqa: B027
+        """Between batches: do upkeep that was put off. Never fails."""
 
     def run_all(self, sql: str, items: Iterable[Any]) -> list[Row]:
         """Run `sql` with `{}` standing for all the items, be they values or rows.

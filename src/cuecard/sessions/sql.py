@@ -168,6 +168,8 @@ class SqlStore(Store):
                 self._cache.take(key)
             count += len(keys)
             more = len(keys) == DELETE_AT_ONCE
+            if not more and (count or which.forgets_user):
+                await self._writer.submit(tables.scrub)
         return count
 
     async def close(self) -> None:

@@ -7,6 +7,7 @@ drops that lock when the process ends, however it ends, so its sessions are free
 import os
 import sqlite3
 import threading
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import ClassVar
@@ -16,6 +17,8 @@ from cuecard.sessions import home
 from cuecard.sessions.database import DAMAGED, Database, Mode, Row, random_id
 from cuecard.sessions.rules import WAIT_SECONDS
 from cuecard.sessions.sql import PATIENCE_SECONDS, SqlStore
+
+MAX_REWRITE_BYTES = 256 * 2**20  # beyond this, rewriting would hold up turns for too long
 
 # Closing any descriptor of a file drops the process's locks on it, so no connection may open
 # while a file is being created.
@@ -76,6 +79,8 @@ class _Sqlite(Database):
         self._holders = Path(f"{file}-holders")
         self._connection: sqlite3.Connection | None = None
         self._held: tuple[int, sqlite3.Connection] | None = None
+        self._has_traces = False
+        self._next_rewrite = 0.0
 
     def connect(self, *, create: bool) -> bool:
         if self._connection is None:
@@ -97,6 +102,8 @@ class _Sqlite(Database):
 
     def close(self) -> None:
         if self._connection:
+            self._next_rewrite = 0.0
+            self.tidy()
             self._connection.close()
         if self._held:
             self._held[1].close()
@@ -142,10 +149,35 @@ class _Sqlite(Database):
             (self._holders / str(holder)).unlink()
 
     def scrub(self) -> None:
-        """Empty the write-ahead log, which holds old pages. A long read elsewhere prevents it."""
+        # `secure_delete` zeroes a row, but not the copies left where it once moved between pages.
+        self._has_traces = True
+        self.tidy()
+        self._empty_log()
+
+    def tidy(self) -> None:
+        """Rewrite the file after a deletion, spending at most a tenth of the time on it."""
+        start = time.monotonic()
+        if not (self._connection and self._has_traces and start >= self._next_rewrite):
+            return
+        with suppress(OSError, sqlite3.Error):  # as on a full disk: try again later
+            if self._file.stat().st_size <= MAX_REWRITE_BYTES:
+                self._insist("VACUUM")
+                self._empty_log()
+            self._has_traces = False
+        self._next_rewrite = start + 10 * (time.monotonic() - start)
+
+    def _empty_log(self) -> None:
+        """The write-ahead log holds old pages. A long read by another program can prevent this."""
+        self._insist("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _insist(self, statement: str) -> None:
         for _ in range(40):
-            if not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                return
+            try:
+                if not any(busy for busy, *_ in self.run(statement)):
+                    return
+            except sqlite3.Error as error:
+                if not self.is_passing(error):
+                    raise
 
     def is_passing(self, error: Exception) -> bool:
         return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)

@@ -142,7 +142,7 @@ def save(db: Database, saves: list[Save]) -> list[Saved | SessionError | None]:
                 calls.append((head.id, head.calls + n, turn, body, b"".join(names)))
                 links |= {(key, chunk) for chunk in names if chunk not in s.linked}
             for owner, variable, value in s.state:
-                state[key_of(owner), variable] = value, app, user if len(owner) == 2 else ""
+                state[key_of(owner), variable] = value or b"", app, user if len(owner) == 2 else ""
             renewed[key] = key, me, token, s.number
             heads[key] = head = replace(
                 head,
@@ -163,9 +163,9 @@ def save(db: Database, saves: list[Save]) -> list[Saved | SessionError | None]:
         db.run_all("INSERT INTO cuecard_calls VALUES {}", calls)
         chunks.store(db, links, bodies)
         changes = [(*where, *state[where]) for where in sorted(state)]
-        kept = [change for change in changes if change[2] is not None]
-        db.run_all(_upsert("state", "owner, name", "value"), kept)
-        removed = [change[:2] for change in changes if change[2] is None]
+        # A key is removed by emptying it first, so that one statement takes every lock in order.
+        db.run_all(_upsert("state", "owner, name", "value"), changes)
+        removed = [change[:2] for change in changes if not change[2]]
         db.run_all(_delete_pairs("state", "owner, name"), removed)
     return results
 
@@ -184,9 +184,12 @@ def delete(db: Database, which: Filter, limit: int) -> list[bytes]:
         if which.forgets_user:
             where, values = _where(which)
             db.run(f"DELETE FROM cuecard_state WHERE {where}", *values)
-    if len(heads) < limit:
-        db.scrub()
     return keys
+
+
+def scrub(db: Database, requests: list[None]) -> list[None]:
+    db.scrub()
+    return requests
 
 
 def find(db: Database, which: Filter, limit: int | None) -> list[Head]:

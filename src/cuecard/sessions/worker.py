@@ -19,6 +19,7 @@ from cuecard.sessions.database import DAMAGED, MIGRATIONS, Damaged, Database
 MAX_BATCH = 256
 IDLE_SECONDS = 10.0  # then the thread and its connection end, so a store needs no closing
 RETRY_SECONDS = 0.02
+MIN_STALL_SECONDS = 5.0
 
 # One transaction for many items, safe to run again. It gives each its result or its SessionError.
 Operation = Callable[[Database, list[Any]], Sequence[Any]]
@@ -51,7 +52,8 @@ class Worker:
         self._put(_Job(operation, item, future, time.monotonic() + self._patience))
         # A database that has frozen raises no error by itself.
         stalled = SessionError(f"The session store {self._database.place} does not answer.")
-        watchdog = loop.call_later(max(5, 4 * self._patience), _settle, [(future, stalled)])
+        limit = max(MIN_STALL_SECONDS, 4 * self._patience)
+        watchdog = loop.call_later(limit, _settle, [(future, stalled)])
         future.add_done_callback(lambda _: watchdog.cancel())
         return future
 
@@ -92,6 +94,7 @@ class Worker:
             for operation in dict.fromkeys([job.operation for job in jobs]):
                 if operation:
                     failed += self._run(operation, [j for j in jobs if j.operation is operation])
+            self._database.tidy()
             stops = [job for job in jobs if job.operation is None]
             if ending or stops:
                 self._database.close()
