@@ -1,0 +1,49 @@
+"""`cuecard code`: the coding agent, on the project in the working folder."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+import click
+
+from cuecard.cli.chat import run_chat
+from cuecard.cli.options import Options, shared_options
+from cuecard.cli.run import print_answer, read_prompt
+from cuecard.cli.terminal import note
+
+MAX_STEPS = 300  # a plan is updated between calls, so a task takes two steps for each action
+
+
+@click.command("code")
+@click.argument("prompt", nargs=-1)
+@shared_options(without=("actions", "mock_actions", "planning"))
+def command(prompt: Sequence[str], options: Options) -> None:
+    """Work on the project in this folder: chat, or carry out PROMPT.
+
+    Edits and commands need your approval. With no terminal they are denied, unless --yes is given.
+    An --agent gets the coding tools besides its own.
+
+    \b
+      cuecard code "Add a --verbose flag, and test it"
+    """
+    from cuecard.coding import coding_agent
+
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # unwind, so that commands end too
+        if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    text = read_prompt(prompt) if prompt else None
+    if not options.mcp_config and os.path.exists(".mcp.json"):
+        note("This project's .mcp.json is not used. If you trust it, add --mcp-config .mcp.json")
+    base = options.load() if options.agent else None
+    agent = coding_agent(base=base, mcp_servers=options.mcp_config)
+    if base:  # which has what these flags add
+        options = replace(options, agent=None, skills=(), rules=())
+    options = replace(options, mcp_config=None)
+    # The folder is in the name, so that --continue stays with this project.
+    conversation = options.conversation(agent, app_name=f"code:{os.getcwd()}", max_steps=MAX_STEPS)
+    if text is None:
+        run_chat(conversation, options)
+    else:
+        print_answer(conversation, text, options)

@@ -1,0 +1,116 @@
+"""The tools that change files: shown as a diff first, atomic, and true to the file's line ends."""
+
+import difflib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cuecard.coding.project import Project
+from cuecard.core.errors import ToolError
+from cuecard.core.files import MAX_FILE_BYTES
+from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.tools.function import in_thread, tool
+
+BOM = "\ufeff"
+
+
+def write_file(before: str | None, path: str, content: str) -> str:
+    """Create a file, or replace all that it holds."""
+    if not before:
+        return content
+    return BOM * before.startswith(BOM) + _line_ends_like(before, content.removeprefix(BOM))
+
+
+def edit_file(
+    before: str | None, path: str, old_text: str, new_text: str, replace_all: bool = False
+) -> str:
+    """Replace a piece of a file.
+
+    Args:
+        old_text: Exactly as in the file, and enough of it to occur only once.
+        replace_all: Replace it wherever it occurs.
+    """
+    if before is None:
+        raise ToolError(f"there is no file '{path}'. Use write_file to create it.")
+    old = re.compile(r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old_text))))
+    if not (old_text and (first := old.search(before))):
+        raise ToolError(f"old_text is not in '{path}'. Read the file, and copy the text exactly.")
+    if not replace_all and old.search(before, first.start() + 1 + first[0].startswith("\r\n")):
+        raise ToolError(f"old_text is in '{path}' more than once. Give more, or set replace_all.")
+    new = _line_ends_like(first[0] if "\n" in first[0] else before, new_text)
+    return old.sub(lambda _: new, before)
+
+
+def _line_ends_like(model: str, text: str) -> str:
+    if "\n" not in model:
+        return text
+    return re.sub(r"\r?\n", "\r\n" if model.count("\r\n") * 2 > model.count("\n") else "\n", text)
+
+
+def edit_tools(project: Project) -> list[Tool]:
+    return [_as_tool(project, change) for change in (write_file, edit_file)]
+
+
+def _as_tool(project: Project, change: Callable[..., str]) -> Tool:
+    """`change` gives a file's new text from its old one, for the preview and the edit alike."""
+    shown: dict[Path, int] = {}  # a hash of each file that waits for a yes, as its diff had it
+
+    def preview(arguments: Arguments) -> str:
+        before = _read(target := project.locate(arguments["path"]), arguments["path"])
+        if (after := change(before, **arguments)) == before:
+            raise ToolError("this would change nothing.")
+        shown[target] = hash(before)
+        return "".join(_diff(project.name(target), before, after))
+
+    def apply(arguments: Arguments) -> str:
+        before = _read(target := project.locate(arguments["path"]), arguments["path"])
+        if shown.pop(target, hash(before)) != hash(before):
+            raise ToolError("the file changed after its diff was shown. Read it again.")
+        _write(target, change(before, **arguments).encode())
+        return f"{'Created' if before is None else 'Changed'} {project.name(target)}."
+
+    async def run(arguments: Arguments, context: ToolContext) -> object:
+        return await in_thread(partial(apply, arguments))
+
+    described = tool(partial(change, None), confirm=True, paths=("path",))
+    return replace(described, run=run, preview=lambda given: in_thread(partial(preview, given)))
+
+
+def _read(target: Path, path: str) -> str | None:
+    """The text exactly as it is, unlike `read_text`, or `None` for a new file."""
+    if not os.path.lexists(target):
+        return None
+    if not (target.is_file() and os.access(target, os.R_OK | os.W_OK)):
+        raise ToolError(f"'{path}' is not a file that can be changed.")
+    if target.stat().st_size > MAX_FILE_BYTES:
+        raise ToolError(f"'{path}' is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
+    try:
+        return target.read_bytes().decode()
+    except UnicodeDecodeError:
+        raise ToolError(f"'{path}' is not UTF-8 text, so changing it would damage it.") from None
+
+
+def _diff(name: str, before: str | None, after: str) -> Iterator[str]:
+    old, new = (re.findall(r".*\n|.+", text) for text in (before or "", after))
+    yield f"--- {'/dev/null' if before is None else f'a/{name}'}\n+++ b/{name}\n"
+    for line in list(difflib.unified_diff(old, new))[2:]:
+        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+
+def _write(target: Path, data: bytes) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".cuecard-{os.urandom(6).hex()}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,94 @@
+"""The tool that runs a command: bounded in time and output, and ended with its children."""
+
+import asyncio
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from cuecard.core.errors import ToolError
+from cuecard.tools.base import Tool
+from cuecard.tools.function import tool
+
+KEPT = 15_000  # bytes from each end of the output
+_WITHHELD = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN|CUECARD_STORE", re.IGNORECASE)
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """A protocol, since `Process.wait` would also wait for a child that keeps the pipe open."""
+
+    def __init__(self) -> None:
+        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+        self._kept, self._cut = bytearray(), 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._pid = transport.get_extra_info("subprocess").pid
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._kept += data
+        self._cut += max(0, len(self._kept) - 2 * KEPT)
+        del self._kept[KEPT:-KEPT]
+
+    def process_exited(self) -> None:
+        _end_with_children(self._pid)  # here, since a cancel can come while it is starting
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def text(self) -> str:
+        gap = f"\n[{self._cut:,} bytes were cut]\n".encode() if self._cut else b""
+        return (self._kept[:KEPT] + gap + self._kept[KEPT:]).decode(errors="replace").rstrip()
+
+
+def _end_with_children(pid: int) -> None:
+    if sys.platform == "win32":
+        taskkill = os.path.join(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
+        subprocess.run([taskkill, "/T", "/F", "/PID", str(pid)], capture_output=True)
+    else:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def shell_tool(root: Path) -> Tool:
+    async def shell(command: str, timeout: Annotated[float, Meta(gt=0, le=3600)] = 120) -> str:
+        """Run a shell command in the project's root. It gets no input. Its children end with it.
+
+        Args:
+            timeout: In seconds.
+        """
+        process, output = await asyncio.get_running_loop().subprocess_shell(
+            _Output,
+            command,
+            cwd=root,
+            env={key: value for key, value in os.environ.items() if not _WITHHELD.fullmatch(key)},
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(output.exited.wait(), timeout)
+            code = process.get_returncode()
+        finally:
+            if not output.exited.is_set():
+                _end_with_children(process.get_pid())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(output.closed.wait(), 1)
+            process.close()
+        if code is None:
+            raise ToolError(
+                f"stopped after {timeout:g} seconds. It may have had effects.\n{output.text()}"
+            )
+        return f"{output.text()}\n[exit code {code}]".lstrip("\n")
+
+    return tool(
+        shell, confirm=True, preview=lambda given: f"$ {given['command']}", timeout=math.inf
+    )

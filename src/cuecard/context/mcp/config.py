@@ -1,0 +1,170 @@
+"""The ways to name an MCP server: the usual `mcpServers` JSON, a URL or a command line."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from cuecard.core.errors import ConfigError, did_you_mean
+from cuecard.core.files import place, read_text
+from cuecard.core.state import to_text
+from cuecard.models.names import DEFAULTS as PROVIDER_KEYS
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+)(?::-([^}]*))?\}")
+_URL = re.compile(r"https?://(?:[^/?#]*@)?(?P<host>[^/?#]+)", re.IGNORECASE)
+_TRANSPORTS = ("", "stdio", "http", "streamablehttp")
+
+
+class _Entry(Struct):
+    command: str = ""
+    args: list[str | int | float] = []
+    env: dict[str, str | int | float | bool] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    type: str = ""
+    disabled: bool = False
+    instructions: bool = False
+    confirm: bool = False
+    prefix: bool = False
+
+
+class Address(Struct, frozen=True):
+    """How to reach a server. Agents that give the same address share one connection."""
+
+    url: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+    argv: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    cwd: str = ""
+
+
+class Server(Struct):
+    name: str
+    address: Address
+    instructions: bool  # whether those that it publishes join the prompt
+    confirm: bool  # whether each call of its tools needs approval
+    prefix: bool  # whether their names begin with its own
+    problems: tuple[str, ...]
+    secrets: tuple[str, ...]
+
+    def __repr__(self) -> str:  # the rest may hold keys
+        return f"Server({self.name!r})"
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[hidden]")
+        return text
+
+
+def read_servers(config: Any) -> list[Server]:
+    """From an `mcpServers` mapping, with or without that key, or from a JSON file with one."""
+    file = text = ""
+    if isinstance(config, str) and config.lstrip().startswith("{"):
+        config = _decode(config, "mcp_servers")
+    elif isinstance(config, str | os.PathLike):
+        file, text = place(config), read_text(os.path.expanduser(config))
+        config = _decode(text, file)
+    if isinstance(config, Mapping):
+        config = config.get("mcpServers", config.get("servers", config))
+    if not isinstance(config, Mapping):
+        raise ConfigError(f"{file or 'mcp_servers'}: needs each server's entry under its name.")
+
+    def where(name: str) -> str:
+        key = re.search(rf'"{re.escape(name)}"\s*:\s*[{{"]', text)
+        line = text.count("\n", 0, key.start()) + 1 if key else 1
+        return f"{file}:{line}: " * bool(file) + f"MCP server '{name}'"
+
+    servers = (_server(str(name), entry, where(str(name))) for name, entry in config.items())
+    return [server for server in servers if server]
+
+
+def read_server(spec: Any) -> Server:
+    """From a URL, a command line, a JSON entry, or whatever `read_servers` takes that has one."""
+    if isinstance(spec, str) and spec.lstrip().startswith("{"):
+        spec = _decode(spec, "prompt_server")
+    if isinstance(spec, Mapping):
+        several = not {"command", "url"} & spec.keys()
+    else:
+        several = str(spec).lower().endswith(".json") and os.path.isfile(spec)
+    servers = read_servers(spec) if several else [_server("", spec, "The prompt server")]
+    if len(servers) != 1 or not servers[0]:
+        raise ConfigError("Name exactly one MCP server for prompts, and do not disable it.")
+    return servers[0]
+
+
+def _decode(text: str, file: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{file}:{error.lineno}: is not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise ConfigError(f"{file}: is nested too deeply.") from None
+
+
+def _entry(given: Any) -> Any:
+    """A URL or a command line, as the entry that it stands for."""
+    if isinstance(given, str):
+        if _URL.match(given.strip()):
+            return {"url": given.strip()}
+        given = [word.strip('"') for word in shlex.split(given, posix=os.name != "nt")]
+    if isinstance(given, list | tuple) and given:
+        return {"command": given[0], "args": given[1:]}
+    return given
+
+
+def _server(name: str, given: Any, where: str) -> Server | None:
+    try:
+        given = msgspec.to_builtins(_entry(given), enc_hook=os.fspath)
+        entry = msgspec.convert(given, _Entry)
+    except (TypeError, ValueError, msgspec.ValidationError) as error:
+        raise ConfigError(f"{where} cannot be used: {error}.") from None
+    if entry.disabled:
+        return None
+    if bool(entry.command) == bool(entry.url):
+        raise ConfigError(f'{where} needs either a "command" or a "url".')
+    if re.sub("[-_]", "", entry.type.lower()) not in _TRANSPORTS:
+        raise ConfigError(f"{where} has the type '{entry.type}'. Use stdio or streamable http.")
+    secrets: list[str] = []
+
+    def variable(match: re.Match[str]) -> str:
+        key, default = match.groups()
+        if key == "workspaceFolder":
+            return os.getcwd()
+        if entry.url and key in PROVIDER_KEYS:
+            raise ConfigError(f"{where} cannot have ${{{key}}}: it goes only to its own provider.")
+        if default is None and key not in os.environ:
+            raise ConfigError(f"{where} needs the environment variable {key}, which is not set.")
+        secrets.append(os.environ.get(key, ""))
+        return os.environ.get(key) or default or ""
+
+    def expand(value: object) -> str:
+        return _VARIABLE.sub(variable, to_text(value))
+
+    if entry.url:
+        headers = tuple([(key, expand(value).strip()) for key, value in entry.headers.items()])
+        address = Address(expand(entry.url), headers)
+        if not (url := _URL.match(address.url)):
+            raise ConfigError(f"{where} needs a url that begins with http:// or https://.")
+        secrets += [address.url, *[value.rpartition(" ")[2] for _, value in headers]]
+        name = name or url["host"]
+    else:
+        argv = os.path.expanduser(expand(entry.command)), *map(expand, entry.args)
+        env = tuple([(key, expand(value)) for key, value in entry.env.items()])
+        address = Address(argv=argv, env=env, cwd=os.path.abspath(expand(entry.cwd)))
+        secrets += [value for _, value in env]
+        name = name or os.path.basename(argv[0])
+    known = _Entry.__struct_fields__
+    problems = [
+        f"{where}: '{key}' has no effect.{did_you_mean(key, known)}"
+        for key, value in given.items()
+        if key not in (*known, "description") and value
+    ]
+    hidden = sorted({secret for secret in secrets if len(secret) >= 8}, key=len, reverse=True)
+    options = entry.instructions, entry.confirm, entry.prefix
+    return Server(name, address, *options, tuple(problems), tuple(hidden))

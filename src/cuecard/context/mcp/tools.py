@@ -1,0 +1,118 @@
+"""The tools of MCP servers as an agent's own, and the instructions that those servers publish."""
+
+import asyncio
+import re
+from collections import Counter
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from zlib import crc32
+
+from cuecard.context.base import Parts, Source
+from cuecard.context.mcp.config import Server, read_servers
+from cuecard.context.mcp.connection import McpError, all_pages, connection_to, text_of
+from cuecard.context.notices import report_once
+from cuecard.core.errors import ToolError
+from cuecard.core.prompts import Section
+from cuecard.core.state import to_text
+from cuecard.tools.base import Arguments, Tool, ToolContext
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+
+class _Offer(NamedTuple):
+    tools: "list[types.Tool]"
+    instructions: str
+
+
+class McpServers(Source):
+    """The usual `mcpServers` mapping, or the path of a JSON file with one.
+
+    `confirm` and `prefix` turn those keys on for every entry.
+    """
+
+    def __init__(self, config: Any, *, confirm: bool = False, prefix: bool = False) -> None:
+        if isinstance(config, McpServers):
+            self._servers: list[Server] = config._servers
+        else:
+            self._servers = read_servers(config)
+            for server in self._servers:
+                server.confirm |= confirm
+                server.prefix |= prefix
+        self._last: tuple[list[_Offer], list[Tool], list[Section]] = [], [], []
+
+    async def contribute(self, context: ToolContext, parts: Parts) -> None:
+        for server in self._servers:
+            report_once(context, "mcp", server.problems)
+        warn = partial(context.notice, "mcp")
+        offers = await asyncio.gather(
+            *[connection_to(server).recall("tools", _offer, warn) for server in self._servers]
+        )
+        if offers != (last := self._last)[0]:
+            last = self._last = offers, self._tools(offers), self._instructions(offers)
+        parts.tools += last[1]
+        parts.rules += last[2]
+
+    def _tools(self, offers: list[_Offer]) -> list[Tool]:
+        listed = [
+            (s, t) for s, offer in zip(self._servers, offers, strict=True) for t in offer.tools
+        ]
+        shared = Counter([offered.name for _, offered in listed])
+        wanted = [
+            f"{server.name}_" * (server.prefix or shared[offered.name] > 1) + offered.name
+            for server, offered in listed
+        ]
+        plain = Counter(map(_portable, wanted))
+        tools = []
+        for name, (server, offered) in zip(wanted, listed, strict=True):
+            if len(name := _portable(name)) > 64 or (plain[name] > 1 and name != offered.name):
+                name = f"{name[:55]}_{crc32(f'{server.name} {offered.name}'.encode()):08x}"
+            tools.append(_tool(name, server, offered))
+        return tools
+
+    def _instructions(self, offers: list[_Offer]) -> list[Section]:
+        return [
+            Section(
+                "mcp_instructions",
+                f"MCP server '{server.name}'",
+                f"## From the MCP server '{server.name}', about its tools\n{offer.instructions}",
+            )
+            for server, offer in zip(self._servers, offers, strict=True)
+            if server.instructions and offer.instructions
+        ]
+
+
+async def _offer(client: "Client") -> _Offer:
+    """In order of name, since a reordered list of tools would empty the provider's cache."""
+    tools = await all_pages(client.list_tools, "tools") if client.server_capabilities.tools else []
+    by_name = {offered.name: offered for offered in tools}
+    return _Offer([by_name[name] for name in sorted(by_name)], (client.instructions or "").strip())
+
+
+def _portable(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])", "_", name)
+
+
+def _tool(name: str, server: Server, offered: "types.Tool") -> Tool:
+    async def run(arguments: Arguments, context: ToolContext) -> str:
+        try:
+            result = await connection_to(server).ask(
+                lambda client: client.call_tool(offered.name, arguments), repeatable=False
+            )
+        except McpError as error:
+            caution = " The call was interrupted. It may have had effects." * error.maybe_ran
+            raise ToolError(f"{error}{caution}") from None
+        text = "\n".join(map(text_of, result.content)) or to_text(result.structured_content)
+        if result.is_error:
+            raise ToolError(text or "the tool failed, and did not say why.")
+        return text
+
+    return Tool(
+        name=name,
+        description=offered.description or offered.title or "",
+        parameters={"type": "object", "properties": {}} | offered.input_schema,
+        run=run,
+        confirm=server.confirm,
+        read_only=bool(offered.annotations and offered.annotations.read_only_hint),
+        source=f"MCP server '{server.name}'",
+    )

@@ -1,0 +1,157 @@
+"""Finds and reads rule files, as people write them for AGENTS.md, Claude Code and Cursor."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from wcmatch import glob
+
+from cuecard.context.documents import Document
+from cuecard.context.scanning import AGENT_FOLDERS, Scan, real
+from cuecard.core.errors import ConfigError, did_you_mean
+from cuecard.core.files import place
+from cuecard.core.prompts import Section
+
+PROJECT_FILES = ("agents.md", "claude.md", "claude.local.md", ".cursorrules")
+MAX_IMPORT_DEPTH = 5
+_GLOB_KEYS = ("globs", "paths", "applyto")
+_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.NEGATE | glob.NEGATEALL
+_PATTERN = re.compile(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^,\n])+")  # a comma in braces parts nothing
+_IMPORT = re.compile(  # code is matched first, so that an @ in it is passed over
+    r"^[ \t]*+(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ \t]*+(?P=fence)|\Z)|`[^`\n]*`"
+    r"|(?<![^\s(])@(?P<path>(?:\\ |[^\s`])++)",
+    re.MULTILINE | re.DOTALL,
+)
+_MEANT_AS_FILE = re.compile(r"(?:~|\.{0,2})/.*|.*\.(?:md|mdc|txt)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    key: str  # its file
+    name: str
+    when: Literal["always", "touched", "requested", "mentioned"]
+    sections: tuple[Section, ...]  # its own text, then what it imports
+    scope: Section | None  # says which paths it is for, or when to request it
+    base: Path  # what its patterns are relative to
+    matches: Callable[[str], bool]
+
+
+def project_rules(scan: Scan, folder: Path, *, under: str = "") -> list[Rule]:
+    """The rules that a folder of a project holds. `under` is its path, if it is not the root."""
+    listed = scan.children(folder) + scan.children(folder / ".claude")
+    files = [path for name in PROJECT_FILES for path in listed if path.name.lower() == name]
+    for name in AGENT_FOLDERS:
+        files += _markdown(scan.files(folder / name / "rules"))
+    return _read_all(scan, files, folder, under)
+
+
+def named_rules(scan: Scan, path: Path, base: Path) -> list[Rule]:
+    """The rules in a file or a folder that the author named."""
+    if not scan.exists(path):
+        raise ConfigError(f"{place(path)}: there is no such rule file or folder.")
+    if not path.is_dir():
+        return [_rule(scan, base, "", scan.named(path))]
+    if not (files := list(_markdown(scan.files(path)))):
+        scan.problems.append(f"{place(path)}: holds no rules, which are .md or .mdc files.")
+    return _read_all(scan, files, base, "")
+
+
+def _markdown(files: Iterable[Path]) -> Iterator[Path]:
+    return (file for file in files if file.suffix.lower() in (".md", ".mdc", ".markdown"))
+
+
+def _read_all(scan: Scan, files: list[Path], base: Path, under: str) -> list[Rule]:
+    parse = partial(_rule, scan, base, under)
+    return [rule for file in files if (rule := scan.read(file, parse))]
+
+
+def _rule(scan: Scan, base: Path, under: str, document: Document) -> Rule:
+    path, fields = document.path, document.fields
+    for key in fields.keys() - {*_GLOB_KEYS, "alwaysapply"}:
+        if hint := did_you_mean(key, (*_GLOB_KEYS, "alwaysApply")):
+            scan.problems.append(f"{document.at(key)}: '{key}' has no effect.{hint}")
+    always = document.text("alwaysapply").lower()
+    if always not in ("", "true", "false", "yes", "no"):
+        raise ConfigError(f"{document.at('alwaysapply')}: alwaysApply must be true or false.")
+    keys = [key for key in _GLOB_KEYS if key in fields and always not in ("true", "yes")]
+    patterns = [pattern for key in keys for pattern in _patterns(document, key)]
+    # Cursor applies a rule only when its front matter says to. Claude Code applies it anyway.
+    opt_in = always in ("false", "no") or (fields and not always and path.suffix.lower() == ".mdc")
+    name = path.parent.name if path.stem.upper() == "RULE" else path.stem
+    sections = tuple(_sections(scan, document, {real(path)}))
+    rule = partial(Rule, str(path), name, sections=sections, base=base)
+
+    if patterns or (under and not opt_in):
+        shown = [f"matching {', '.join(patterns)}"] * bool(patterns) + [f"in {under}/"] * bool(
+            under
+        )
+        at = document.at(keys[0]) if patterns else place(path)
+        scope = Section("rule", at, f"## Rules for files {' '.join(shown)}")
+        return rule("touched", scope=scope, matches=_matcher(patterns or ["**"], at))
+    if opt_in and (description := document.text("description")):
+        scope = Section("rules", document.at("description"), f"- {name}: {description}")
+        return rule("requested", scope=scope, matches=_never)
+    return rule("mentioned" if opt_in else "always", scope=None, matches=_never)
+
+
+def _never(path: str) -> bool:
+    return False
+
+
+def _patterns(document: Document, key: str) -> list[str]:
+    """A YAML list or a comma list, quoted or not. To YAML, a bare `*.ts` is a broken alias."""
+    text = re.sub(r"(?m)(?:^|\s)#.*|^[ \t]*-[ \t]|[\"']|\A[|>]-?$", "", document.fields[key].raw)
+    text = text.strip()
+    if text.count("[") != text.count("]") or text.count("{") != text.count("}"):
+        raise ConfigError(f"{document.at(key)}: a bracket in these patterns is not closed.")
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    found = [pattern.strip().replace("\\", "/") for pattern in _PATTERN.findall(text)]
+    return [pattern for pattern in found if pattern not in ("", "null", "~")]
+
+
+def _matcher(patterns: list[str], at: str) -> Callable[[str], bool]:
+    """A pattern with no slash holds at any depth, and one for a folder holds for its files."""
+    bare = [re.sub(r"^(!?)\.?/|/$", r"\1", pattern) for pattern in patterns]
+    try:
+        both = [*bare, *[f"{pattern}/**" for pattern in bare]]
+        return glob.compile(both, flags=_FLAGS | glob.IGNORECASE | glob.FORCEUNIX).match
+    except Exception as error:  # wcmatch has no public class for its limits
+        raise ConfigError(f"{at}: these patterns cannot be used: {error}.") from None
+
+
+def _sections(scan: Scan, document: Document, seen: set[Path], depth: int = 0) -> list[Section]:
+    """A document's text, followed by that of each file that it imports with `@path`."""
+    imported: list[Section] = []
+    lines = document.body.split("\n")
+    index = position = 0
+    for match in _IMPORT.finditer(document.body):
+        if not (written := (match["path"] or "").rstrip(".,;:!?)")):
+            continue
+        index, position = index + document.body.count("\n", position, match.start()), match.start()
+        name = os.path.expanduser(written.replace("\\ ", " ").replace("\0", "").partition("#")[0])
+        target = real(document.path).parent / name
+        problem = None
+        if not (scan.exists(target) and target.is_file()):
+            if not _MEANT_AS_FILE.fullmatch(name):
+                continue  # a person or a package
+            problem = "there is no such file"
+        elif not scan.within(target):
+            problem = "it is outside the project. To use it, name it as a rule yourself"
+        elif depth == MAX_IMPORT_DEPTH:
+            problem = f"imports go at most {MAX_IMPORT_DEPTH} deep"
+        elif (target := real(target)) not in seen:
+            seen.add(target)
+            imported += scan.read(target, lambda d: _sections(scan, d, seen, depth + 1)) or []
+        if problem:
+            at = place(document.path, document.line + index)
+            scan.problems.append(f"{at}: @{written} is not imported: {problem}.")
+        if lines[index].strip() == match[0]:
+            lines[index] = ""
+    start = next((i for i, line in enumerate(lines) if line.strip()), 0)
+    own = Section("rule", place(document.path, document.line + start), "\n".join(lines).strip())
+    return [own, *imported] if own.text else imported

@@ -1,0 +1,193 @@
+"""Decides which rules a prompt holds, and stops a write until the model has seen its rules."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import Self
+
+from cuecard.context.base import Parts, Source
+from cuecard.context.notices import report_once
+from cuecard.context.rule_files import PROJECT_FILES, Rule, named_rules, project_rules
+from cuecard.context.scanning import AGENT_FOLDERS, Watched, absolute, project_of, real
+from cuecard.core.errors import ToolError, did_you_mean
+from cuecard.core.messages import AssistantMessage
+from cuecard.core.prompts import Section
+from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.tools.function import tool
+
+_PATH_ARGUMENT = re.compile(
+    r"(?:.*_)?(?:(?:file)?paths?|file(?:name)?s?|dir|directory|folder)"
+    r"|source|src|destination|dest|dst|target"
+)
+_ON_REQUEST = Section(
+    "rules",
+    "cuecard/context/rules.py",
+    "When one of these rules bears on the task, read it with load_rule first:",
+)
+
+
+class _Origin:
+    """One place that rules come from. Those of a project's subfolders are found when touched."""
+
+    def __init__(self, own: Watched[list[Rule]], workdir: Path, root: Path | None = None) -> None:
+        self.own, self.workdir, self.root = own, workdir, root
+        self._nested = lru_cache(maxsize=1024)(self._watch)
+
+    def _watch(self, folder: Path) -> Watched[list[Rule]]:
+        assert self.root
+        under = folder.relative_to(self.root).as_posix()
+        return Watched(partial(project_rules, folder=folder, under=under), self.root)
+
+    def rules(self, context: ToolContext, folders: Iterable[Path]) -> Iterator[Rule]:
+        """Its own rules, then those of any of `folders` that it holds, the nearest last."""
+        below = sorted({folder for folder in folders if self.root in folder.parents})
+        for watched in (self.own, *map(self._nested, below)):
+            rules, problems = watched.get()
+            report_once(context, "rule", problems)
+            yield from rules
+
+
+class Rules(Source):
+    """Rule files and folders, or other `Rules`. Edits to the files count from the next call."""
+
+    def __init__(self, items: "Iterable[str | os.PathLike[str] | Rules]" = ()) -> None:
+        self._origins: list[_Origin] = []
+        for item in [items] if isinstance(items, str | os.PathLike) else items:
+            if isinstance(item, Rules):
+                self._origins += item._origins
+            elif _is_project(path := absolute(item)):
+                self._origins += self.of_project(path)._origins
+            else:
+                base = project_of(path)
+                own = Watched(partial(named_rules, path=path, base=base), base, path)
+                self._origins.append(_Origin(own, base))
+        self._load = tool(self.load_rule, paths=(), read_only=True)
+
+    @classmethod
+    def of_project(cls, root: str | os.PathLike[str] = ".") -> Self:
+        """The rules in a project's usual places, after those of the repository around it."""
+        rules, folder = cls(), real(absolute(root))
+        chain = [folder, *folder.parents]
+        top = next((i for i, above in enumerate(chain) if os.path.exists(above / ".git")), 0)
+        for above in reversed(chain[: top + 1]):
+            own = Watched(partial(project_rules, folder=above), above)
+            rules._origins.append(_Origin(own, folder, above if above is folder else None))
+        return rules
+
+    def _known(self, context: ToolContext) -> list[Rule]:
+        folders = [Path(folder) for folder in context.notes.get("rule_folders", ())]
+        return [rule for origin in self._origins for rule in origin.rules(context, folders)]
+
+    async def contribute(self, context: ToolContext, parts: Parts) -> None:
+        rules, joined = self._known(context), _joined(context)
+        mentioned = set(re.findall(r"(?<!\S)@([\w-]+)", context.user_content))
+        shown: set[str] = set()
+
+        def unseen(rule: Rule) -> list[Section]:
+            sections = {s.text: s for s in rule.sections if s.text not in shown}
+            shown.update(sections)
+            return list(sections.values())
+
+        offered: list[Section] = []
+        for rule in rules:
+            if rule.when == "always":
+                parts.rules += unseen(rule)
+            elif rule.when == "requested" and rule.scope not in offered:
+                offered += filter(None, [rule.scope])
+        for rule in rules:
+            if rule.name in mentioned:
+                _join(context, rule)
+            if rule.key in joined and (sections := unseen(rule)):
+                scope = [rule.scope] if rule.scope and rule.when == "touched" else []
+                parts.context += scope + sections
+        if offered:
+            parts.rules += _ON_REQUEST, *offered
+            parts.tools.append(self._load)
+
+    async def load_rule(self, name: str, ctx: ToolContext) -> str:
+        """Add one of the listed rules to your instructions."""
+        offered = [rule for rule in self._known(ctx) if rule.when == "requested"]
+        if name not in (names := [rule.name for rule in offered]):
+            raise ToolError(f"there is no rule '{name}'.{did_you_mean(name, names)}")
+        for rule in offered:
+            if rule.name == name:
+                _join(ctx, rule)
+        return "The rule is now in your instructions."
+
+    def hold(self, context: ToolContext, tool: Tool, arguments: Arguments) -> str | None:
+        if not (given := list(_paths(tool, arguments))):
+            return None
+        asked_at, unread = _asked_at(context), []
+        for origin in self._origins:
+            paths = [origin.workdir / os.path.expanduser(path) for path in given]
+            touched = {form(path) for path in paths for form in (absolute, real)}
+            folders = [f for path in touched for f in (path, *path.parents) if os.path.isdir(f)]
+            relative = cache(partial(_relative, touched, origin.root is None))
+            for rule in origin.rules(context, folders):
+                context.notes.setdefault("rule_folders", {})[str(rule.base)] = True
+                applies = rule.when == "touched" and any(map(rule.matches, relative(rule.base)))
+                if applies and rule.sections and _join(context, rule) > asked_at:
+                    unread.append(rule.sections[0].source)
+        if tool.read_only or not unread:
+            return None
+        return (
+            f"rules for this path have just joined your instructions ({', '.join(unread)}). "
+            "Read them, then make the call again, changed if they require it."
+        )
+
+
+def _is_project(path: Path) -> bool:
+    """A project is not a folder of rules: its README is no instruction."""
+    if not os.access(path, os.R_OK) or not path.is_dir() or path.name.lower().endswith("rules"):
+        return False
+    return not {*PROJECT_FILES, *AGENT_FOLDERS, ".git"}.isdisjoint(map(str.lower, os.listdir(path)))
+
+
+def _joined(context: ToolContext) -> dict[str, int]:
+    """The length of the history when each rule joined, by its key."""
+    joined: dict[str, int] = context.notes.setdefault("rules", {})
+    return joined
+
+
+def _join(context: ToolContext, rule: Rule) -> int:
+    return _joined(context).setdefault(rule.key, len(context.session.messages))
+
+
+def _asked_at(context: ToolContext) -> int:
+    """Where the model made this call. It had seen only the rules that had joined by then."""
+    messages = context.session.messages
+    for index in reversed(range(len(messages))):
+        if isinstance(message := messages[index], AssistantMessage) and any(
+            call.id == context.call_id for call in message.calls
+        ):
+            return index
+    return len(messages) - 1
+
+
+def _relative(paths: set[Path], anywhere: bool, base: Path) -> list[str]:
+    """Paths as patterns see them. With `anywhere`, `**/*.md` also holds outside of `base`."""
+    bases = {base, real(base)}
+    inside = [path.relative_to(b) for path in paths for b in bases if path.is_relative_to(b)]
+    outside = [path.relative_to(path.anchor) for path in paths if anywhere and not inside]
+    return [path.as_posix() if path.name else "*" for path in inside + outside]
+
+
+def _paths(called: Tool, arguments: Arguments) -> Iterator[str]:
+    for name, value in arguments.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        usual = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+        if called.paths is None:
+            for item in values:
+                if isinstance(item, dict):  # as in a list of edits
+                    yield from _paths(called, item)
+            if usual in ("command", "cmd"):
+                words = re.findall(r"[^\s\"'`;|&<>()=]+", " ".join(map(str, values)))
+                values = [word for word in words if "." in word or "/" in word][:100]
+            elif not _PATH_ARGUMENT.fullmatch(usual):
+                continue
+        elif name not in called.paths:
+            continue
+        texts = [os.fspath(item) for item in values if isinstance(item, str | Path)]
+        yield from (text for text in texts if 0 < len(text) < 4096 and "\0" not in text)

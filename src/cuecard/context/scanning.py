@@ -1,0 +1,122 @@
+"""Reads files within a project's bounds, and reads them again when one of them changes."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from cuecard.context.documents import Document, read_document
+from cuecard.core.errors import ConfigError
+from cuecard.core.files import place
+
+T = TypeVar("T")
+AGENT_FOLDERS = (".cuecard", ".agents", ".claude", ".cursor")
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def real(path: Path) -> Path:
+    """With links followed. Unlike `Path.resolve`, it does not raise on a loop of them."""
+    return Path(os.path.realpath(path))
+
+
+def project_of(path: Path) -> Path:
+    """The folder that a named file or folder belongs to."""
+    for folder in path.parents[:3]:
+        if folder.name in AGENT_FOLDERS and folder.parent != Path.home():
+            return folder.parent
+    return Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+
+
+class Scan:
+    """One reading of some files: all that it looked at, and what it could not use."""
+
+    def __init__(self, bounds: Sequence[Path]) -> None:
+        self.problems: list[str] = []
+        self._bounds = [real(bound) for bound in bounds]
+        self._stamps: dict[str, tuple[int, ...] | None] = {}
+
+    def is_stale(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def exists(self, path: Path) -> bool:
+        return self._stamps.setdefault(str(path), _stamp(str(path))) is not None
+
+    def within(self, path: Path) -> bool:
+        target = real(path)
+        return not self._bounds or any(target.is_relative_to(bound) for bound in self._bounds)
+
+    def _admits(self, path: Path) -> bool:
+        if not self.exists(path):
+            self.problems.append(f"{place(path, 1)}: is a link that leads nowhere.")
+        elif not self.within(path):
+            self.problems.append(
+                f"{place(path, 1)}: links outside the project, so it is not used. "
+                "To use it, name what it links to yourself."
+            )
+        else:
+            return True
+        return False
+
+    def children(self, folder: Path) -> list[Path]:
+        """What a folder holds, in a stable order. Nothing if there is no such folder."""
+        if not (self.exists(folder) and folder.is_dir() and self._admits(folder)):
+            return []
+        try:
+            return sorted(folder.iterdir(), key=lambda path: (path.name.casefold(), path.name))
+        except OSError as error:
+            self.problems.append(f"{place(folder)}: cannot be read: {error.strerror}.")
+            return []
+
+    def files(self, folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
+        """Every file below a folder, but for hidden ones. Links cannot make it go round."""
+        visited = set() if visited is None else visited
+        if (target := real(folder)) in visited:
+            return
+        visited.add(target)
+        for child in self.children(folder):
+            if child.name.startswith("."):
+                continue
+            if os.path.isdir(child):
+                yield from self.files(child, visited)
+            else:
+                yield child
+
+    def read(self, path: Path, parse: Callable[[Document], T]) -> T | None:
+        """What `parse` makes of a file that was found. If it cannot be used, that is noted."""
+        try:
+            return parse(self.named(path)) if self._admits(path) else None
+        except ConfigError as error:
+            self.problems.append(f"{error} The file is not used.")
+            return None
+
+    def named(self, path: Path) -> Document:
+        """A file that must be usable."""
+        if self.exists(path) and not path.is_file():  # reading a pipe would never end
+            raise ConfigError(f"{place(path, 1)}: is not a regular file.")
+        return read_document(path)
+
+
+class Watched(Generic[T]):
+    """What `build` makes of some files. While they stay the same it costs one `stat` for each."""
+
+    def __init__(self, build: Callable[[Scan], T], *bounds: Path) -> None:
+        self._build, self._bounds = build, bounds
+        self._last: tuple[T, Scan] | None = None
+
+    def get(self) -> tuple[T, list[str]]:
+        """The value, which is the same object until a file changes, and the problems met."""
+        if (last := self._last) is None or last[1].is_stale():
+            scan = Scan(self._bounds)
+            last = self._last = self._build(scan), scan
+        return last[0], last[1].problems
