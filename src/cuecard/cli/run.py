@@ -1,6 +1,5 @@
 """`cuecard run`: one prompt, one answer."""
 
-import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -64,13 +63,21 @@ def _read_input(*, patient: bool) -> str:
 
     # A thread, since only POSIX can poll a pipe; unbuffered, so that it holds no lock at exit.
     first: list[bytes] = []
-    reader = threading.Thread(target=lambda: first.append(os.read(0, 1)), daemon=True)
+    stream = sys.stdin.buffer
+
+    def read_first() -> None:
+        try:
+            first.append(getattr(stream, "raw", stream).read(1) or b"")
+        except OSError:  # as under nohup, which makes it unreadable on purpose
+            first.append(b"")
+
+    reader = threading.Thread(target=read_first, daemon=True)
     reader.start()
     reader.join(None if patient else PATIENCE)
     if not first:
         warn(f"Nothing came on standard input in {PATIENCE} s, so it is ignored. Add - to wait.")
         return ""
-    data = first[0] and first[0] + sys.stdin.buffer.read(MAX_FILE_BYTES)
+    data = first[0] and first[0] + stream.read(MAX_FILE_BYTES)
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"Standard input is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
     try:

@@ -24,6 +24,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 500_000  # and
 MAX_CHARACTERS = 64 * 2**20  # once aliases are expanded
 MAX_DIAGNOSTICS = 200
+_TOO_DEEP = f"This is nested over {MAX_DEPTH} deep."
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -109,6 +110,8 @@ class Document:
         unclosed = "end of stream" in str(error.problem) or "expected ':'" in str(error.problem)
         mark = (unclosed and error.context_mark) or error.problem_mark
         line, column = (mark.line, mark.column) if mark else (0, 0)
+        if "nesting depth" in str(error.problem):  # libyaml's own limit, met while looking ahead
+            return self._fatal(line + 1, column + 1, _TOO_DEEP)
         hint = "Put text that holds ': ' or starts with a symbol in quotes, or under a '|'."
         if "\t" in "".join(self.text.split("\n")[line : line + 1])[: column + 1]:
             hint = "Indent with spaces, not tabs."
@@ -157,7 +160,7 @@ class Document:
         self._values += size[0]
         self._characters += size[1]
         if depth + size[2] > MAX_DEPTH:
-            raise self._fatal(node.line, node.column, f"This is nested over {MAX_DEPTH} deep.")
+            raise self._fatal(node.line, node.column, _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limits = f"{MAX_VALUES:,} values or {MAX_CHARACTERS // 2**20} MiB"
             problem = f"The file is over the limit of {limits}, with its aliases expanded."

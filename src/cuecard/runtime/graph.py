@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from cuecard.runtime.runner import Runner
+from cuecard.runtime.team import route_branch
+from cuecard.tools.base import Tool
 
 
 class GraphNode(Struct, frozen=True):
@@ -41,15 +43,20 @@ class Graph(Struct, frozen=True):
 
 def graph_of(runner: Runner) -> Graph:
     agents, branches = runner.agents, runner.branches
-    guards = {(b.agent, b.source) for b in branches if b.kind == "guard" and b.source}
+    guarded = {
+        route_branch(name, tool)
+        for name, agent in agents.items()
+        for tool in agent.tools
+        if isinstance(tool, Tool) and tool.when
+    }
     ways: dict[tuple[str, str, Literal["entry", "transition", "delegation"]], bool] = {
         (name, agent.entry, "entry"): False for name, agent in agents.items() if agent.entry
     }
     for branch in branches:
         if branch.kind in ("transition", "delegation") and branch.label in agents:
             way = branch.agent, branch.label, branch.kind
-            ways[way] = ways.get(way, True) and (branch.agent, branch.source) in guards
+            ways[way] = ways.get(way, True) and branch in guarded
     return Graph(
         [GraphNode(name, agent.description, agent.source) for name, agent in agents.items()],
-        [GraphEdge(*way, guarded) for way, guarded in ways.items()],
+        [GraphEdge(*way, always_guarded) for way, always_guarded in ways.items()],
     )

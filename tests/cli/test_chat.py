@@ -1,0 +1,119 @@
+import io
+import os
+import stat
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.loopback import CUECARD, Call, Fail, Stall
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+
+
+@contextmanager
+def terminal(server, *words):
+    import pexpect
+
+    env = os.environ | server.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    program, *arguments = map(str, [*CUECARD, *words])
+    with pexpect.spawn(program, arguments, env=env, encoding="utf-8", timeout=60) as child:
+        child.logfile_read = io.StringIO()
+        yield child
+        child.expect(pexpect.EOF)
+    assert "Traceback" not in child.logfile_read.getvalue()
+
+
+def say(child, text):
+    child.expect("›")
+    child.send(text + "\r")
+    child.expect_exact("\x1b[?2004l")  # the editor has let go of the terminal
+
+
+def test_piped_lines_and_commands(cli, server, write):
+    write("tools.py", "def rename(name: str, ctx):\n    ctx.state['name'] = name")
+    agent = write("a.md", "---\ntools: tools.py:rename\nwelcome: Hello!\n---\nFor {name} {temp:x}.")
+    server.replies += Call("rename", name="Bob"), "One.", "Two.", "Three."
+    lines = "a\n\nb\n/state name=Cy\n/prompt\n/stat\n/etc/hosts?\n/exit\nunsent\n"
+    done = cli("chat", "-a", agent, "-s", "name=Ada", "-s", "temp:x=1", input=lines)
+    assert (done.exit_code, done.stdout) == (0, "Hello!\nOne.\nTwo.\nThree.\n")
+    prompts = ["\n".join(server.said("system", n)) for n in range(4)]
+    assert all(
+        f"For {n} 1." in p for n, p in zip(["Ada", "Bob", "Bob", "Cy"], prompts, strict=True)
+    )
+    assert server.said("user") == ["a", "b", "/etc/hosts?"]
+    for text in ("For Cy 1.", "mean '/state'", "200 in (40% cached) · 20 out"):
+        assert text in done.stderr
+
+
+def test_a_script_shows_who_answers_and_its_error_message(cli, server):
+    server.replies += (
+        Call("technical"),
+        "Reboot.",
+        Fail(400, "Real cause"),
+        Call("creative"),
+        "Once.",
+    )
+    done = cli("chat", "-a", EXAMPLES / "personas.agent", input="a\nb\nc\n")
+    assert done.exit_code == 1
+    assert done.stdout.splitlines()[1:] == [
+        "Reboot.", "Sorry, that went wrong on my side. Please try again.", "Once.",
+    ]  # fmt: skip
+    assert all(text in done.stderr for text in ("[technical]", "[creative]", "Real cause"))
+    assert "→" not in done.stderr
+    assert "[router]" not in done.stderr
+
+
+def test_a_file_is_attached_once(cli, server, write):
+    cli("chat", "--file", write("notes.txt", "The code is 4711."), input="a\nb\n")
+    assert ["4711" in str(message) for message in server.said("user")] == [True, False]
+
+
+@posix
+def test_ctrl_c_cancels_the_turn_and_not_the_chat(server):
+    server.replies += Stall("Half"), "**Whole** \x1b]0;title\x07 [red]x[/red]"
+    with terminal(server, "chat") as child:
+        say(child, "first")
+        child.expect("Half")
+        child.sendintr()
+        child.expect("Cancelled")
+        say(child, "/state temp:pin=4711")
+        say(child, "second")
+        child.expect_exact("\x1b[1mWhole\x1b[0m ␛]0;title␇ [red]x[/red]")
+        say(child, "/exit")
+    assert child.exitstatus == 0
+    assert server.said("assistant") == ["Half [interrupted]"]
+    history = Path(os.environ["CUECARD_HOME"], "history")
+    assert stat.S_IMODE(history.stat().st_mode) == 0o600
+    assert "second" in history.read_text()
+    assert "4711" not in history.read_text()
+
+
+@posix
+@pytest.mark.parametrize(
+    ("keys", "runs", "code"), [("y\r", True, 0), ("\r", False, 0), ("\x03", False, 130)]
+)
+def test_approval_is_asked_with_the_preview(server, write, keys, runs, code):
+    write(
+        "tools.py", "def make():\n    open('made', 'w').close()\ndef show(_):\n    return 'a\\rb'"
+    )
+    entry = "{function: tools.py:make, confirm: true, preview: tools.py:show}"
+    server.replies.append(Call("make"))
+    with terminal(server, "run", "Go", "-a", write("a.yaml", f"tools: [{entry}]")) as child:
+        child.send("y\r")  # typed ahead, so not an answer
+        child.expect("a␍b")
+        child.expect_exact("[y/N]")
+        child.send(keys)
+    assert (Path("made").exists(), child.exitstatus) == (runs, code)
+
+
+@posix
+def test_the_plan_is_a_live_checklist(server):
+    todo = [{"id": 1, "title": "Think hard", "status": "in-progress"}]
+    server.replies += Call("manage_todo_list", operation="write", todoList=todo), Stall()
+    with terminal(server, "run", "Go", "--planning") as child:
+        child.expect("◐.*Think hard")
+        child.sendintr()
+    assert "manage_todo_list" not in child.logfile_read.getvalue()
