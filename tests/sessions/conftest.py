@@ -28,13 +28,19 @@ def path(tmp_path):
     return tmp_path / "my data #1?" / "сессии 100%.db"
 
 
+@pytest.fixture
+def url(postgres):  # noqa: F811
+    yield (url := postgres.database())
+    postgres.drop(url)
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, path):
     if request.param == "postgres":
-        return request.getfixturevalue("postgres").database()
+        return request.getfixturevalue("url")
     return str(path) if request.param == "sqlite" else "memory"
 
 
 @pytest.fixture
-def store(connect, location):
+def store(location, connect):
     return connect(location)

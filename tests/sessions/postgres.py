@@ -25,7 +25,7 @@ def find_programs():
 
 
 class Cluster:
-    def __init__(self, programs):
+    def __init__(self, programs, fsync=True):
         self._programs = programs
         self._names = itertools.count()
         self._folder = Path(tempfile.mkdtemp(prefix="cuecard-postgres-"))
@@ -43,7 +43,7 @@ class Cluster:
         self._run("initdb", *login, "--encoding=UTF8", "--locale=C", "--no-sync")
         with (self._data / "postgresql.conf").open("a") as file:
             file.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
-            file.write("unix_socket_directories = ''\n")
+            file.write(f"unix_socket_directories = ''\nfsync = {fsync}\n")
         self.running = False
 
     def _run(self, program, *arguments):
@@ -74,13 +74,20 @@ class Cluster:
 
     def database(self):
         """The address of a new, empty database. Starts the cluster if need be."""
+        name = f"test_{next(self._names)}"
+        self._execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def drop(self, url):
+        """Optional, but files that go before they reach the disk cost far less to remove."""
+        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _execute(self, statement):
         import psycopg
 
         self.start()
-        name = f"test_{next(self._names)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(statement)
 
     def remove(self):
         self.stop("immediate")
@@ -92,6 +99,6 @@ def postgres():
     if not (programs := find_programs()):
         missing = pytest.fail if os.environ.get("CI") else pytest.skip
         missing("PostgreSQL is not installed (on Debian: apt-get install postgresql)")
-    cluster = Cluster(programs)
+    cluster = Cluster(programs, fsync=False)  # tests kill processes, never the machine
     yield cluster
     cluster.remove()

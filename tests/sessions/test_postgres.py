@@ -11,11 +11,6 @@ from tests.sessions.helpers import KEY, lines, say, sql, texts
 from tests.sessions.postgres import PASSWORD
 
 
-@pytest.fixture
-def url(postgres):
-    return postgres.database()
-
-
 async def test_many_turns_share_two_connections(connect, url):
     store, together = connect(url), asyncio.Barrier(201)
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from cuecard.core.messages import Message
-from cuecard.core.prompts import CallRecord, Section
+from cuecard.core.prompts import CallRecord
 from cuecard.core.state import Changes
 from cuecard.sessions import rules
 from cuecard.sessions.base import Session, SessionInfo, SessionKey
@@ -211,7 +211,7 @@ class _Lease:
                     text, own.get(slot) or anyone.get(slot, ())
                 )
             texts.append(pieces)
-        sections = [Section(s.name, s.source, "", s.stored, s.values) for s in prompt.sections]
+        sections = [replace(section, text="") for section in prompt.sections]
         blank = replace(prompt, sections=tuple(sections))
         if self._stored.calls and blank == (last := self._stored.calls[-1].blank.prompt):
             blank = last
