@@ -105,7 +105,7 @@ def _print(report: "Report", list_unreached: bool) -> None:
             echo(styled(file := result.file, bold=True))
         mark, colour = _MARKS[result.status]
         how = f"{result.mode}: {result.rate}" if result.runs > 1 else result.mode
-        name = inert(result.name or "this file cannot be used")
+        name = inert(result.name or "none of its scenarios could run")
         remark = styled(f" ({how})", dim=True) if how not in ("file", "snapshots") else ""
         echo(f"  {styled(mark, fg=colour, bold=True)} {name}{remark}")
         for note in result.notes:

@@ -170,6 +170,8 @@ def _reply(wanted: ReplyCheck, reply: str) -> Iterator[Problem]:
             fault = f"{error.json_path}: {error.message}" if error else ""
         except msgspec.DecodeError:
             fault = f"{got}, which is not JSON"
+        except Exception as failure:  # such as a $ref that leads nowhere
+            fault = f"a schema that cannot be applied: {failure}"
         if fault:
             yield Problem("expect.reply.schema", f"JSON that fits {show(wanted.schema)}", fault)
 

@@ -1,7 +1,7 @@
 """Plays the turns of one scenario against the real runtime, and watches what they do."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import aclosing
 from copy import copy, deepcopy
 from typing import Any
@@ -14,17 +14,13 @@ from cuecard.runtime.invoking import storable
 from cuecard.runtime.runner import Runner
 from cuecard.sessions.memory import InMemorySessionService
 from cuecard.testing.checks import Called, Problem, Seen, check, show
-from cuecard.testing.format import Mock, Mocks, Scenario, Turn, Values, listed
+from cuecard.testing.format import Mock, Mocks, Scenario, Turn, listed
 from cuecard.testing.judge import judge
 from cuecard.testing.replies import Replies, StoppedError
 from cuecard.testing.subject import USER, Subject
 from cuecard.tools.base import Arguments, Tool, ToolContext
 
 SESSION = "scenario"
-
-
-def one_off(state: Mapping[str, Any]) -> Values:
-    return {key: state[key] for key in state if key.startswith("temp:")}
 
 
 class Conversation:
@@ -72,8 +68,9 @@ class Conversation:
     async def _run(self, turn: Turn) -> None:
         seen, start = self.seen, self.scenario.state
         # A `temp:` value lasts one run, so that of a whole scenario is given to each turn.
-        state = deepcopy((one_off(start) if self.transcript else start) | turn.state)
-        self.replies.hide(one_off(state))
+        again = {key: start[key] for key in start if key.startswith("temp:")}
+        state = deepcopy((again if self.transcript else start) | turn.state)
+        self.replies.hide(state)
         stream = self.runner.stream(
             turn.user,
             session_id=SESSION,
@@ -113,16 +110,18 @@ class Conversation:
                 for key in event.removed:
                     seen.state.pop(key, None)
             case events.ToolCallEvent():
-                seen.story.append(f"{event.agent} calls {event.name} {event.arguments}")
+                arguments = "" if event.arguments == "{}" else f" {event.arguments}"
+                seen.story.append(f"{event.agent} calls {event.name}{arguments}")
             case events.ToolResultEvent():
                 if event.status in ("denied", "not_started"):
                     seen.calls.pop(event.call_id, None)
                     seen.refused.append(event.name)
                 if event.status == "not_started":
                     seen.not_started.append((event.name, event.result))
-                seen.story.append(f"{event.name} gives {event.result}")
+                if not (event.call_id in seen.calls and seen.calls[event.call_id].routes):
+                    seen.story.append(f"{event.name} gives {event.result}")
             case events.TransferEvent():
-                seen.story.append(f"{event.agent} -> {event.to}")
+                seen.story.append(f"{event.to} takes over")
             case events.NoticeEvent():
                 seen.story.append(event.message)
             case events.HandoverEvent():
@@ -171,6 +170,8 @@ class Conversation:
                 raise ToolError(mock.error)
             if mock.transfer:
                 context.transfer(mock.transfer)
+            elif mock.then:
+                getattr(context, mock.then)()
             return await action.give(mock.returns, context) if action else deepcopy(mock.returns)
         finally:
-            self.replies.hide(one_off(context.state))
+            self.replies.hide(context.state)

@@ -1,7 +1,6 @@
 """Writes a stored conversation as a scenario that passes as it is."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,27 +9,18 @@ import yaml
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, SessionError
-from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.loaders import PathLike, load_agent
 from cuecard.loaders.loading import DECLARATIVE, kind_of
-from cuecard.runtime.runner import HUMAN
 from cuecard.sessions.base import SessionInfo, SessionService
 from cuecard.testing.checks import same
-from cuecard.testing.format import ScenarioFile, Turn, Values
-from cuecard.testing.reenact import Reenactment
+from cuecard.testing.format import ScenarioFile
+from cuecard.testing.guessing import Past
 from cuecard.testing.subject import Subject
 
 
 class Export(NamedTuple):
     text: str  # YAML
     warning: str  # what was left out, if anything; the text says so too
-
-
-class _Attempt(NamedTuple):
-    start: Values
-    turns: list[Turn]
-    state: Values  # at the end
-    stopped: str  # why the next turn did not repeat
 
 
 async def export_scenario(
@@ -46,36 +36,19 @@ async def export_scenario(
     Paths are relative to `folder`, where the text will be saved. Without one they are absolute.
     """
     session = await store.get_session(**_key(info))
-    if not (session and (stored := _turns(session.messages))):
+    if not (session and session.turns):
         raise SessionError(f"Session '{info.id}' has no turn to export.")
     agent = load_agent(agent_file, actions=actions)
-    subject, final = Subject(agent, os.fspath(agent_file)), dict(session.state)
-
-    # Only the last state is stored, so the first is guessed until the conversation repeats.
-    variables = {k: v for a in subject.offline.agents.values() for k, v in a.variables.items()}
-    defaults = {key: v.default for key, v in variables.items() if v.default is not None}
-    given = {
-        key: value for key, value in final.items() if key not in defaults and value is not None
-    }
-
-    def score(attempt: _Attempt) -> tuple[int, int]:
-        return len(attempt.turns), sum([same(v, attempt.state.get(k)) for k, v in final.items()])
-
-    best = await _attempt(subject, stored, given, final)
-    written = {k for k, v in best.state.items() if not same(v, (defaults | given).get(k))}
-    kept = {k: v for k, v in final.items() if k not in written and not same(v, defaults.get(k))}
-    for start, late in ((kept, False), (final, False), ({}, True)):
-        if best.stopped or score(best)[1] < len(final):
-            best = max(best, await _attempt(subject, stored, start, final, late), key=score)
+    past = Past(Subject(agent, os.fspath(agent_file)), session, await store.get_calls(**_key(info)))
+    best = await past.best_attempt()
     if not best.turns:
         raise ConfigError(
             f"{agent_file}: session '{session.id}' cannot be played again by this agent: "
             f"{best.stopped} Give the agent file that held the conversation, as it was then."
         )
 
-    before, last = defaults | best.start, best.turns[-1]
-    agreed = {k: v for k, v in final.items() if same(v, best.state.get(k)) and not best.stopped}
-    changed = {key: value for key, value in agreed.items() if not same(value, before.get(key))}
+    before, last = past.defaults | best.start, best.turns[-1]
+    changed = {key: value for key, value in best.agreed.items() if not same(value, before.get(key))}
     file = ScenarioFile(
         agent=_path(agent_file, folder),
         actions=_path(actions, folder) if actions else None,
@@ -107,36 +80,6 @@ async def find_agent_file(store: SessionService, info: SessionInfo) -> str:
 
 def _key(info: SessionInfo) -> dict[str, Any]:
     return {"app_name": info.app_name, "user_id": info.user_id, "session_id": info.id}
-
-
-def _turns(messages: Sequence[Message]) -> list[tuple[str, list[Message]]]:
-    turns: list[tuple[str, list[Message]]] = []
-    for message in messages:
-        if isinstance(message, UserMessage) and message.origin == "user":
-            turns.append((message.text, []))
-        elif turns:
-            turns[-1][1].append(message)
-    return turns
-
-
-async def _attempt(
-    subject: Subject,
-    stored: list[tuple[str, list[Message]]],
-    start: Values,
-    final: Values,
-    late: bool = False,
-) -> _Attempt:
-    start = subject.completed(start)  # such as `temp:` values, which were never stored
-    play, turns = Reenactment(subject, start, final, late=late), list[Turn]()
-    for user, messages in stored:
-        answered = any(isinstance(m, AssistantMessage) and m.agent != HUMAN for m in messages)
-        if play.seen.handover and not answered:
-            continue  # a person held the conversation
-        if not (turn := await play.repeat(user, messages)):
-            why = play.seen.error or "It takes another course."
-            return _Attempt(start, turns, {}, f"turn {len(turns) + 1} does not repeat. {why}")
-        turns.append(turn)
-    return _Attempt(start, turns, play.seen.state, "")
 
 
 def _path(path: PathLike, folder: PathLike | None) -> str:

@@ -25,6 +25,7 @@ class Mock(_Strict, frozen=True):
     error: Text | None = None
     state: Values = {}
     transfer: Text | None = None
+    then: Literal["escalate", "end_session"] | None = None
 
 
 class ScriptedCall(_Strict, frozen=True):

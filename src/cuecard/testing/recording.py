@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from difflib import unified_diff
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -15,10 +16,10 @@ from cuecard.core.errors import ConfigError
 from cuecard.core.files import place, read_text
 from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult
 from cuecard.core.prompts import CallRecord, Prompt
-from cuecard.core.state import to_text
+from cuecard.core.state import State, to_text
 from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import Problem, Seen, show
-from cuecard.testing.format import Turn, Values
+from cuecard.testing.format import Turn
 from cuecard.testing.replies import Replies, StoppedError
 from cuecard.testing.snapshots import as_text, tool_sections, write_text
 
@@ -84,9 +85,12 @@ class _Tape(Replies):
     def begin(self, turn: Turn) -> None:
         self.turn += 1
 
-    def hide(self, values: Values) -> None:
-        for key, value in values.items():
-            self.masks.add(key, value)
+    def hide(self, state: Mapping[str, Any]) -> None:
+        keys = [key for key in state if key.startswith("temp:")]
+        for key in keys:
+            self.masks.add(key, state[key])
+        if isinstance(state, State):  # or the prompt of a hook would count as having read them
+            state.temp_reads -= len(keys)
 
     def lines(self, record: CallRecord) -> list[str]:
         request, before = self.request, self._history

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -30,6 +30,7 @@ from cuecard.testing.replies import Replies
 from cuecard.testing.subject import ScriptAction, Subject
 from cuecard.tools.base import Tool, ToolContext
 
+Ending = Literal["escalate", "end_session"] | None  # of a turn that a tool call closed
 _BUILT_IN = (*cuecard.runtime.__path__, *cuecard.context.__path__)
 
 
@@ -38,6 +39,7 @@ class _History(Replies):
         said = [m for m in messages if isinstance(m, AssistantMessage) and m.agent != HUMAN]
         self.left, self.steps = deque(said), list[Any]()
         self.results = {m.call_id: m for m in messages if isinstance(m, ToolResult)}
+        self.last_call = said[-1].calls[-1].id if said and said[-1].calls else None
         self.transfers = {  # the calls after which another agent spoke
             before.calls[-1].id: after.agent
             for before, after in pairwise(said)
@@ -56,21 +58,22 @@ class _History(Replies):
 
 
 class Reenactment(Conversation):
-    def __init__(self, subject: Subject, start: Values, final: Values, *, late: bool) -> None:
-        """With `late`, the first tool that is mocked sets the state that `start` lacks."""
+    def __init__(self, subject: Subject, start: Values, final: Values, setter: str) -> None:
+        """The mock of the tool `setter` sets the keys of `final` that `start` lacks."""
         super().__init__(subject, subject.offline, Scenario(state=start), _History())
         self.final = final
-        self._effect = {key: final[key] for key in final if late and key not in start}
+        self._effects = {setter: {key: final[key] for key in final if key not in start}}
 
-    async def repeat(self, user: str, messages: Sequence[Message]) -> Turn | None:
+    async def repeat(self, user: str, messages: Sequence[Message], ending: Ending) -> Turn | None:
         """The turn as a scenario has it, or `None` if it did not go as it once did."""
         self.replies = self._history = history = _History(messages)
+        self._ending = ending
         self._given: dict[str, list[Mock]] = {}
         self._answers: list[bool] = []
         await self.take(Turn(user))
         seen, results = self.seen, history.results.values()
-        refused = [r.name for r in results if r.status in ("denied", "not_started")]
-        if seen.error or history.left or any(name not in refused for name in seen.refused):
+        refused = [r.name for r in results if r.status == "not_started"]
+        if seen.error or history.left or any(name not in refused for name, _ in seen.not_started):
             return None
         calls = [
             ExpectedCall(call.name, call.arguments) if call.arguments else call.name
@@ -108,9 +111,12 @@ class Reenactment(Conversation):
             mock = Mock(returns=self._outputs(action) | _object(text.partition("\n")[0]))
         else:
             value = decoded if to_text(decoded := _object(text)) == text else text
-            to = self._history.transfers.get(context.call_id)
-            mock = Mock(returns=value, state=self._effect, transfer=to)
-            self._effect = {}
+            mock = Mock(
+                returns=value,
+                state=self._effects.pop(tool.name, {}),
+                transfer=self._history.transfers.get(context.call_id),
+                then=self._ending if context.call_id == self._history.last_call else None,
+            )
         self._given.setdefault(action.name if action else tool.name, []).append(mock)
         return mock
 

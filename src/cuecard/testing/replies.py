@@ -1,6 +1,7 @@
 """Where a scenario's model replies come from: its script, or a live model."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from typing import Any
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.messages import ToolCall
@@ -8,7 +9,7 @@ from cuecard.core.prompts import CallRecord
 from cuecard.core.state import to_text
 from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import Problem, Seen, show
-from cuecard.testing.format import ScriptedCall, Turn, Values, listed
+from cuecard.testing.format import ScriptedCall, Turn, listed
 from cuecard.testing.subject import Subject
 
 
@@ -34,8 +35,8 @@ class Replies:
     def called(self, record: CallRecord) -> None:
         """A call is over, and none of its tools has run yet."""
 
-    def hide(self, values: Values) -> None:
-        """These `temp:` values must reach no file."""
+    def hide(self, state: Mapping[str, Any]) -> None:
+        """Its `temp:` values must reach no file."""
 
     def end(self, seen: Seen) -> Iterator[Problem]:
         return iter(())

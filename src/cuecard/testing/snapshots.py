@@ -36,7 +36,7 @@ def as_text(prompt: Prompt) -> str:
 def file_name(name: str) -> str:
     """Safe on every system, and different for names that differ only in case or punctuation."""
     words = re.sub(r"\W+", "-", name.lower()).strip("-")[:60]
-    return words if words == name.replace(" ", "-") else f"{words}-{crc32(name.encode()):08x}"
+    return words if words.replace("-", " ") == name else f"{words}-{crc32(name.encode()):08x}"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -64,8 +64,8 @@ def compare(
         elif update and now is not None:
             write_text(path, now)
         if then is None or now is None:
-            how = "a topic with no snapshot" if then is None else "a snapshot of no topic"
+            how = "there is no such file yet" if then is None else "its topic or phase is gone"
             yield Problem("snapshots", place(path), how)
         else:
             lines = unified_diff(then.split("\n"), now.split("\n"), "snapshot", "now", lineterm="")
-            yield Problem("snapshots", place(path), "another prompt", "\n".join(lines))
+            yield Problem("snapshots", place(path), "a prompt that differs", "\n".join(lines))

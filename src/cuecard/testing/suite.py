@@ -86,8 +86,8 @@ class Suite:
             try:
                 loaded = load_agent(place(agent), actions=actions, mock_actions=file.mock_actions)
                 subject = Subject(loaded, place(agent), self.model)
-                if self.is_live:  # said once, and not by every run
-                    resolve_model(self.model or loaded.model)
+                if self.is_live and not all(a.model for a in subject.topics().values()):
+                    resolve_model(self.model or loaded.model)  # fails once, and not in every run
             except ConfigError as error:
                 if type(error) is not ConfigError:
                     raise
@@ -143,8 +143,9 @@ class Suite:
     async def _play(self, case: Case, replies: Replies, result: Result) -> Failure | None:
         subject = self._subject(case)
         runner = subject.live if self.is_live else subject.offline
-        own = self.judge or self.model or subject.agent.model
-        judge = own if self.is_live else subject.no_model
+        judge = (
+            self.judge or self.model or subject.agent.model if self.is_live else subject.no_model
+        )
         async with self._slots:
             started = time.perf_counter()
             talk = Conversation(subject, runner, case.scenario, replies, judge)

@@ -1,0 +1,114 @@
+import json
+import subprocess
+
+import pytest
+
+from cuecard.core.errors import ConfigError
+from cuecard.testing.diff import diff_agents
+from tests.loopback import cuecard
+
+
+def git(*arguments):
+    identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def commit():
+    git("init")
+    git("add", ".")
+    git("commit", "-m", "First")
+
+
+def lines(topic):
+    return [(change.kind, change.section, change.text) for change in topic.changes]
+
+
+def test_two_files(project):
+    project.write(
+        "old.yaml", 'instruction: {replace: "Be kind.\\nBe brief."}\nsub_agents: [{name: a}]'
+    )
+    project.write(
+        "new.yaml", 'instruction: {replace: "Be kind.\\nBe thorough."}\nsub_agents: [{name: b}]'
+    )
+    done = cuecard("diff", "old.yaml", "new.yaml", "--exit-code")
+    assert done.returncode == 1
+    for part in (
+        "new  changed",
+        "- Be brief.",
+        "+ Be thorough.",
+        "b  added",
+        "a  removed",
+        "lost entirely",
+    ):
+        assert part in done.stdout
+
+
+def test_a_revision_has_its_own_neighbours_and_the_repository_is_left_alone(project, monkeypatch):
+    project.write("bots/shop.yaml", "instruction: words.py:say\nrules: ../rules.md")
+    project.write(
+        "bots/words.py", "import tone\nprint('noise')\n\ndef say(ctx):\n    return tone.TONE"
+    )
+    project.write("bots/tone.py", "TONE = 'Be warm.'")
+    project.write("rules.md", "Never swear.")
+    commit()
+    project.write("bots/tone.py", "TONE = 'Be very cold.'")
+    project.write("rules.md", "Never shout.")
+    git("add", "rules.md")
+    before = git("status", "--porcelain")
+    monkeypatch.chdir("bots")
+    monkeypatch.setenv("CUECARD_APPEND_SYSTEM_PROMPT", "Talk like a pirate.")
+    (topic,) = json.loads(cuecard("diff", "shop.yaml", "--json").stdout)
+    changed = {change["text"] for change in topic["changes"]}
+    assert changed == {"Be warm.", "Be very cold.", "Never swear.", "Never shout."}
+    assert topic["cache_lost"]
+    assert 0 < topic["tokens_cached"] < topic["tokens_before"] < topic["tokens_after"]
+    assert git("status", "--porcelain") == before
+    assert [t.status for t in diff_agents("HEAD:shop.yaml", "HEAD:shop.yaml")] == ["same"]
+
+
+def test_only_the_topics_that_inherit_a_change_show_it(project):
+    project.copy("personas.agent")
+    commit()
+    project.edit("personas.agent", "friendly companion", "grumpy companion")
+    changed = [t.topic for t in diff_agents("HEAD", "personas.agent") if t.status != "same"]
+    assert changed == ["router", "general"]
+
+
+def test_a_line_under_a_false_condition_is_shown_and_keeps_the_cache(project):
+    project.copy("orders.agent")
+    commit()
+    project.edit("orders.agent", "Only a person", "Only staff")
+    (topic,) = [t for t in diff_agents("HEAD", "orders.agent") if t.status != "same"]
+    assert "Only staff" in topic.changes[1].text
+    assert not topic.cache_lost
+    state = {"order_id": "A", "total": 999}
+    assert any(t.cache_lost for t in diff_agents("HEAD", "orders.agent", state))
+
+
+def test_a_tool_or_a_model_loses_the_whole_cache(project):
+    commit()
+    project.edit("tools.py", "The price of", "The cost of")
+    project.edit("agent.yaml", "{name: billing,", "{name: billing, model: 'openai:other',")
+    desk, billing = diff_agents("HEAD", "agent.yaml")
+    assert ("added", "tool", "price: The cost of a tea.") in lines(desk)
+    assert lines(billing) == [("added", "model", "openai:other")]
+    assert [(t.cache_lost, t.tokens_cached) for t in (desk, billing)] == [(True, 0)] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("nowhere", "agent.yaml", "git cannot read it"),
+        ("--empty", "agent.yaml", "git cannot read it"),
+        ("agnet.yaml", "agent.yaml", "Did you mean 'agent.yaml'"),
+        ("HEAD", "new.yaml", "not in the revision 'HEAD'"),
+        ("HEAD:bad.yaml", "agent.yaml", "In the revision 'HEAD': bad.yaml:1"),
+    ],
+)
+def test_what_cannot_be_read(project, old, new, said):
+    project.write("bad.yaml", "nmae: x")
+    commit()
+    project.write("new.yaml", "name: x")
+    with pytest.raises(ConfigError, match=said):
+        diff_agents(old, new)

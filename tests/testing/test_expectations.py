@@ -1,0 +1,193 @@
+"""Each kind of expectation holds when it should, and fails when it should."""
+
+import pytest
+
+from tests.testing.project import calls, turn
+
+REPLY = '{"tea": "Sencha", "price": 2.5}'
+STEPS = calls("verify"), calls("price", tea="sencha", grams=50), REPLY
+PRICE = {"name": "price", "with": {"grams": 50}}
+DEARER = {"name": "price", "with": {"grams": 500}}
+
+
+def priced(kind):
+    return {"type": "object", "properties": {"price": {"type": kind}}}
+
+
+@pytest.mark.parametrize(
+    ("key", "holds", "fails"),
+    [
+        ("topic", "desk", "billing"),
+        ("calls", "price", "refund"),
+        ("calls", PRICE, DEARER),
+        ("calls", ["verify", "price"], ["price", "verify"]),
+        ("calls", ["price"], ["price", "price"]),
+        ("calls", "verify", []),
+        ("not_called", "refund", "price"),
+        ("not_called", DEARER, PRICE),
+        ("state", {"verified": True}, {"verified": False}),
+        ("state", {"verified": True}, {"verified": 1}),
+        ("state", {"customer": "Ada"}, {"custmer": "Ada"}),
+        ("state", {"other": None}, {"verified": None}),
+        ("reply.contains", "SENCHA", ["Sencha", "Assam"]),
+        ("reply.excludes", "Assam", "sencha"),
+        ("reply.matches", r"\d\.\d", "sencha"),
+        ("reply.equals", REPLY, "Sencha"),
+        ("reply.equals", REPLY, ""),
+        ("reply.schema", priced("number"), priced("string")),
+        ("reply.schema", priced("number"), {"$ref": "#/nowhere"}),
+        ("prompt.contains", "tea to Ada. Never", "tea to Bo"),
+        ("prompt.excludes", "invoices", "discounts"),
+        ("prompt.matches", "(?m)^Never", "(?m)^Always"),
+        ("prompt.offers", "refund", "rebate"),
+        ("handover", False, True),
+        ("ended", False, True),
+    ],
+)
+def test_an_expectation_holds_and_fails(project, key, holds, fails):
+    def play(value):
+        outer, _, inner = key.partition(".")
+        expect = {outer: {inner: value} if inner else value}
+        return project.result(turn(*STEPS, expect=expect), state={"customer": "Ada"})
+
+    assert play(holds).status == "passed"
+    assert [problem.key for problem in play(fails).failure.problems] == [f"expect.{key}"]
+
+
+@pytest.mark.parametrize(
+    ("expect", "holds", "fails"),
+    [
+        ({"topic": "billing"}, [{"transfer": "billing"}, "Hi"], ["Hi"]),
+        ({"calls": []}, [{"transfer": "billing"}, "Hi"], STEPS),
+        ({"refused": "refund"}, [calls("refund", amount=1), "No"], ["No"]),
+        ({"prompt": {"withholds": "refund"}}, ["Hi"], STEPS),
+        (
+            {"prompt": {"topic": "billing", "excludes": "sell tea"}},
+            [{"transfer": "billing"}, "Hi"],
+            ["Hi"],
+        ),
+        ({"reply": {"schema": {"type": "object"}}}, [REPLY], ["Not JSON"]),
+        ({"handover": True}, [calls("fetch_person")], ["Hi"]),
+        ({"ended": True}, [calls("leave")], ["Hi"]),
+    ],
+)
+def test_other_behaviour_fails_an_expectation(project, expect, holds, fails):
+    assert project.result(turn(*holds, expect=expect)).status == "passed"
+    (problem,) = project.result(turn(*fails, expect=expect)).failure.problems
+    assert problem.key.startswith(f"expect.{next(iter(expect))}")
+
+
+@pytest.mark.parametrize(
+    ("plan", "status"),
+    [
+        (["boil", {"title": "Pour", "status": "not-started"}], "passed"),
+        (["boil", {"status": "completed"}], "failed"),
+        (["pour", "boil"], "failed"),
+        (["boil"], "failed"),
+        ([], "failed"),
+    ],
+)
+def test_the_plan(project, plan, status):
+    project.write("agent.yaml", "planning: true")
+    items = [{"id": 1, "title": "Boil water", "status": "in-progress"}, {"id": 2, "title": "Pour"}]
+    write = calls("manage_todo_list", operation="write", todoList=items)
+    assert project.result(turn(write, "On it.", expect={"plan": plan})).status == status
+
+
+def test_an_error_fails_a_turn_unless_it_is_expected(project):
+    project.write("agent.yaml", "instruction: Greet {name}.")
+    assert "needs state" in project.result(turn(expect={"topic": "agent"})).explanation()
+    assert project.result(turn(expect={"error": "not set: name"})).status == "passed"
+    assert project.result(turn(expect={"error": "timed out"})).status == "failed"
+    assert project.result(turn("Hi", expect={"error": "x"}, state={"name": "A"})).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        ([calls("verify")], "call 2, by desk"),
+        (["Hi", "Bye"], 'not used: "Bye"'),
+        ([calls("prise"), "Hi"], "Did you mean 'price'"),
+        ([calls("price"), "Hi"], "invalid arguments"),
+        ([calls("refund", amount=1), "Hi"], "not available now"),
+        ([{"transfer": "biling"}, "Hi"], "routes to billing"),
+    ],
+)
+def test_a_script_that_does_not_fit_fails(project, steps, said):
+    result = project.result(turn(*steps, expect={"topic": "desk"}))
+    assert result.status == "failed"
+    assert said in result.explanation()
+
+
+def test_confirmations(project):
+    def play(*steps, **keys):
+        keys.setdefault("expect", {"topic": "desk"})
+        return project.result(turn(*steps, "Done", **keys), state={"verified": True})
+
+    refund = calls("refund", amount=5)
+    assert "refund asks for one" in play(refund).explanation()
+    assert "to be asked for" in play(confirm=True).explanation()
+    no = {"not_called": "refund", "refused": "refund"}
+    assert play(refund, confirm=False, expect=no).status == "passed"
+    assert project.ran == []
+    second = {"calls": {"name": "refund", "with": {"amount": 7}}}
+    both = play(refund, calls("refund", amount=7), confirm=[False, True], expect=second)
+    assert both.status == "passed"
+    assert project.ran == ["refund"]
+
+
+def test_a_failure_shows_the_turn_both_sides_and_the_prompt(project):
+    project.write(
+        "a.scenario.yaml",
+        """\
+        agent: agent.yaml
+        turns:
+          - {user: Hello, model: Hi}
+          - user: How much is sencha?
+            model: [{call: price, with: {tea: sencha}}, Five.]
+            expect:
+              reply:
+                contains: Six
+          - {user: Never reached, model: [{call: verify}, Hi]}
+        """,
+    )
+    text = project.run().results[0].explanation()
+    for part in (
+        'a.scenario.yaml:8: turn 2, expect.reply.contains\n  expected: "Six"\n  got:      "Five."',
+        'user says "How much is sencha?"',
+        'price gives {"price":5.0}',
+        "[instruction] agent.yaml:3",
+        "| Never give discounts.",
+    ):
+        assert part in text
+    assert project.ran == ["price"]
+
+
+def test_scenarios_share_no_state(project):
+    sets = turn("Hi", state={"app:a": 1, "user:b": 2}, expect={"state": {"app:a": 1, "user:b": 2}})
+    clean = turn("Hi", expect={"state": {"app:a": None, "user:b": None}})
+    project.scenario(scenarios=[{"name": "a", "turns": [sets]}, {"name": "b", "turns": [clean]}])
+    assert project.run().count("passed") == 2
+
+
+def test_a_scenarios_temp_state_lasts_and_a_turns_does_not(project):
+    project.write("agent.yaml", "instruction: A {temp:a} B {temp:b?} end")
+    first = turn("Hi", state={"temp:b": "y"}, expect={"prompt": {"contains": "A x B y end"}})
+    second = turn("Hi", expect={"prompt": {"contains": "A x B end"}})
+    assert project.result(first, second, state={"temp:a": "x"}).status == "passed"
+
+
+def test_the_developers_suffix_reaches_no_agent(project, monkeypatch):
+    monkeypatch.setenv("CUECARD_APPEND_SYSTEM_PROMPT", "Talk like a pirate.")
+    project.write("agent.yaml", "tools: nested.py:ask")
+    project.write(
+        "nested.py",
+        """\
+        from cuecard import Agent, Runner
+
+        async def ask(ctx):
+            ctx.state["inner"] = "pirate" in (await Runner(Agent("inner")).explain()).text
+        """,
+    )
+    expect = {"prompt": {"excludes": "pirate"}, "state": {"inner": False}}
+    assert project.result(turn(calls("ask"), "Hi", expect=expect)).status == "passed"

@@ -1,0 +1,146 @@
+"""A conversation that really happened, exported, passes as it is."""
+
+import asyncio
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from cuecard import Runner, load_agent
+from cuecard.core.errors import ConfigError
+from cuecard.testing import ScriptedModel, call, export_scenario
+from tests.loopback import Call, Loopback, cuecard
+from tests.testing.project import GATE
+
+
+def converse(file, steps, *said, actions=None, state=None, **settings):
+    runner = Runner(load_agent(file, actions=actions), model=ScriptedModel(steps), **settings)
+    for index, text in enumerate(said):
+        asyncio.run(runner.run(text, session_id="s", state=None if index else state))
+    return runner.session_service
+
+
+def export(project, file, store):
+    async def work():
+        (info,) = await store.list_sessions()
+        return await export_scenario(store, info, file, folder=project.folder)
+
+    ran = project.ran
+    text, warning = asyncio.run(work())
+    (project.folder / "a.scenario.yaml").write_text(text, encoding="utf-8")
+    (result,) = project.run().results
+    assert result.status == "passed", text + result.explanation()
+    assert project.ran == ran
+    return yaml.safe_load(text), warning
+
+
+def test_from_the_command_line(project, tmp_path):
+    with Loopback(
+        Call("price", tea="sencha"), "Five.", Call("transfer_to_billing"), "Sent."
+    ) as server:
+        for said in ("How much?", "Invoice, please"):
+            server.cuecard("run", said, "-a", "agent.yaml", "--session", "s1", "-s", "customer=Ada")
+    printed = cuecard("sessions", "export", "s1")
+    (tmp_path / "printed.scenario.yaml").write_text(printed.stdout, encoding="utf-8")
+    assert cuecard("sessions", "export", "s1", "-o", "tests/a.scenario.yaml").returncode == 0
+    assert "already there" in cuecard("sessions", "export", "s1", "-o", "agent.yaml").stderr
+    assert "2 passed" in cuecard("test", tmp_path, cwd=tmp_path).stdout
+    assert project.ran == ["price"]
+    saved = yaml.safe_load((project.folder / "tests/a.scenario.yaml").read_text())
+    assert (saved["agent"], saved["state"]) == ("../agent.yaml", {"customer": "Ada"})
+    assert [turn["expect"]["topic"] for turn in saved["turns"]] == ["desk", "billing"]
+    project.edit("tools.py", "tea: str", "blend: str")
+    assert not project.run().ok
+
+
+def test_a_guard_that_a_tool_opens_a_refusal_and_a_confirmation(project):
+    refund = call("refund", amount=5)
+    steps = [refund, call("nonsense"), "No.", call("verify"), refund, "Denied.", refund, "Done."]
+    answers = iter([False, True])
+    store = converse("agent.yaml", steps, "a", "b", "c", approve=lambda _: next(answers))
+    saved, warning = export(project, "agent.yaml", store)
+    assert not warning
+    assert saved["turns"][1]["mocks"]["verify"]["state"] == {"verified": True}
+    assert [turn.get("confirm") for turn in saved["turns"]] == [None, False, True]
+
+
+def test_a_script_with_actions(project):
+    project.copy("orders.agent", "orders_actions.yaml")
+    steps = [call("orders"), call("find", order_id="A-1001"), "Packing."]
+    steps += ["The router's draft is dropped.", call("cancel"), "Cancelled."]
+    keys = {"actions": "orders_actions.yaml", "approve": lambda _: True}
+    store = converse("orders.agent", steps, "a", "b", state={"customer_name": "Ada"}, **keys)
+    saved, warning = export(project, "orders.agent", store)
+    assert not warning
+    assert saved["state"] == {"customer_name": "Ada"}
+    assert saved["turns"][1]["expect"]["state"]["refund"] == 42.5
+
+
+@pytest.mark.parametrize(("member", "topic"), [(True, "members"), (False, "door")])
+def test_an_action_whose_outputs_no_model_saw(project, member, topic):
+    project.write("gate.agent", GATE)
+    actions = {"look_up": {"found": member}}
+    store = converse("gate.agent", ["Hello."], "a", actions=actions, state={"who": "Ada"})
+    saved, _ = export(project, "gate.agent", store)
+    assert saved["state"] == {"who": "Ada"}
+    assert saved["turns"][0]["expect"]["topic"] == topic
+
+
+def test_a_plan_a_delegate_a_tool_that_transfers_and_a_temp_value(project):
+    project.write(
+        "app.py",
+        """\
+        from cuecard import Agent
+
+        def route(ctx):
+            ctx.transfer("planner")
+
+        planner = Agent("planner", "Plan.", planning=True)
+        poet = Agent("poet", "Rhyme.")
+        agent = Agent("root", "Pin {temp:pin}.", tools=[route, poet], sub_agents=[planner])
+        """,
+    )
+    items = [{"id": 1, "title": "Go", "status": "in-progress"}]
+    plan = call("manage_todo_list", operation="write", todoList=items)
+    steps = [call("ask_poet", request="x"), "A poem.", call("route"), "Dropped.", plan, "Planned."]
+    saved, warning = export(
+        project, "app.py", converse("app.py", steps, "a", state={"temp:pin": "4242"})
+    )
+    assert not warning
+    assert "4242" not in str(saved)
+
+
+@pytest.mark.parametrize(("tool", "key"), [("leave", "ended"), ("fetch_person", "handover")])
+def test_a_tool_that_ends_the_turn(project, tool, key):
+    saved, _ = export(project, "agent.yaml", converse("agent.yaml", [call(tool)], "Bye"))
+    assert saved["turns"][0]["expect"][key] is True
+
+
+def test_what_an_edited_agent_cannot_repeat_is_left_out_and_said(project):
+    store = converse("agent.yaml", ["Hi.", call("transfer_to_billing"), "Sent."], "a", "b")
+    project.edit("agent.yaml", "name: billing", "name: invoices")
+    saved, warning = export(project, "agent.yaml", store)
+    assert len(saved["turns"]) == 1
+    assert "turn 2 does not repeat" in warning
+    project.edit("agent.yaml", "name: desk", "name: other")
+    with pytest.raises(ConfigError, match="cannot be played again"):
+        export(project, "agent.yaml", store)
+
+
+WORDS = st.sampled_from(
+    ["", " ", "007", "1e3", "no", "tRue", "~", "<<", "a: b", "# x", " a\n b \n\n"]
+)
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(text=WORDS | st.text(max_size=20))
+def test_any_text_survives(project, text):
+    from cuecard.testing.files import read
+
+    store = converse("agent.yaml", [call("price", tea=text), text], f"{text}?", state={"k": [text]})
+    export(project, "agent.yaml", store)
+    (case,) = read(project.folder / "a.scenario.yaml")
+    (turn,) = case.scenario.turns
+    assert (turn.user, turn.model[0].arguments, turn.model[1]) == (f"{text}?", {"tea": text}, text)
+    assert case.scenario.state == {"k": [text]}

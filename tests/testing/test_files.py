@@ -1,0 +1,91 @@
+"""A file that could pass without checking what its author meant is an error."""
+
+import pytest
+
+from cuecard.core.errors import ConfigError
+from cuecard.testing.files import find
+from tests.testing.project import turn
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("expcet: {topic: desk}", "5:5: error: Unknown key 'expcet'. Did you mean 'expect'?"),
+        ("expect: {reply: {contain: Hi}}", "Did you mean 'contains'?"),
+        ("state: {a: 1}", "expects nothing"),
+        ("expect: {}", "'expect' is empty"),
+        ("expect: {topic: desk, reply: {}}", "'reply' is empty"),
+        ("expect: {topic: desk, reply: {contains: }}", "'contains' is empty"),
+        ("expect: {topic: null, ended: false}", "'topic' is empty"),
+        ("expect: {reply: {contains: ' '}}", "'contains' is empty"),
+        ("expect: {reply: {excludes: []}}", "'excludes' is empty"),
+        ("expect: {reply: {schema: {}}}", "'schema' is empty"),
+        ("expect: {prompt: {topic: desk}}", "only chooses a prompt"),
+        ("expect: {reply: {matches: '('}}", "not a regular expression"),
+        ("expect: {reply: {schema: {type: text}}}", "not a JSON Schema"),
+        ("expect: {reply: {rubric: It is polite.}}", "only a rubric"),
+        ("expect: {state: {'temp:a': null}}", "gone once its turn is over"),
+        ("expect: {not_called: refnud}", "Did you mean 'refund'?"),
+        ("expect: {prompt: {withholds: refnud}}", "Did you mean 'refund'?"),
+        ("mocks: {prise: {returns: 1}}\n    expect: {topic: desk}", "Did you mean 'price'?"),
+        ("mocks: {price: {price: 1}}\n    expect: {topic: desk}", "Unknown key 'price'"),
+        ("expect: {topic: desk, topic: billing}", "given twice"),
+    ],
+)
+def test_a_mistake_in_a_turn(project, text, said):
+    project.write(
+        "a.scenario.yaml", f"agent: agent.yaml\nturns:\n  - user: Hi\n    model: Hi\n    {text}"
+    )
+    report = project.run()
+    assert not report.ok
+    assert report.results[0].error.startswith("a.scenario.yaml:")
+    assert said in report.results[0].error
+
+
+ONE = [turn("Hi", expect={"topic": "desk"})]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({}, "checks nothing"),
+        ({"agent": "agnet.yaml", "turns": ONE}, "Did you mean 'agent.yaml'?"),
+        ({"turns": ONE, "scenarios": [{"name": "a", "turns": ONE}]}, "not both"),
+        ({"scenarios": [{"name": "a", "turns": ONE}] * 2}, "of its own"),
+        ({"scenarios": [{"name": "a"}]}, "expects nothing"),
+        ({"turns": [turn({"with": {"a": 1}}, expect={"topic": "desk"})]}, "either 'call'"),
+        ({"turns": ONE, "threshold": 80}, "does not fit"),
+    ],
+)
+def test_a_mistake_in_a_file(project, keys, said):
+    assert said in project.result(**keys).error
+
+
+def test_a_broken_file_does_not_stop_the_others(project):
+    project.scenario(*ONE)
+    project.write("b.scenario.yaml", "turns: [")
+    assert sorted(result.status for result in project.run().results) == ["error", "passed"]
+
+
+def test_a_file_as_windows_saves_it(project):
+    text = "agent: agent.yaml\nturns:\n- user: 你好\n  model: |\n    a\n    b\n"
+    text += '  expect:\n    reply: {equals: "a\\nb"}\n'
+    (project.folder / "A.Scenario.YML").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert project.run().count("passed") == 1
+
+
+def test_finding_skips_other_peoples_folders_and_needs_a_file(project):
+    for name in (".git/a", "env/lib/a", "node_modules/a"):
+        project.write(f"{name}.scenario.yaml", "")
+    project.write("env/pyvenv.cfg", "")
+    with pytest.raises(ConfigError, match="cuecard init"):
+        find([])
+    wanted = project.write("tests/deep/a.scenario.yaml", "")
+    assert [path.resolve() for path in find([".", wanted])] == [wanted.resolve()]
+
+
+def test_a_filter_that_matches_nothing_is_an_error(project):
+    project.scenario(scenarios=[{"name": name, "turns": ONE} for name in ("One", "Two")])
+    assert [result.name for result in project.run(only="two").results] == ["Two"]
+    with pytest.raises(ConfigError, match="three"):
+        project.run(only="three")

@@ -1,0 +1,162 @@
+"""Live runs, recordings and replays, against a model on loopback."""
+
+import json
+import shutil
+import threading
+
+import pytest
+
+from tests.loopback import Call, Fail, Loopback, cuecard
+from tests.testing.project import turn
+
+PRICED = Call("price", tea="sencha"), "It costs 5."
+ASK = {"user": "How much?", "expect": {"calls": "price", "reply": {"contains": "5"}}}
+RECORDING = "recordings/a/a.json"
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    def start(*replies, **settings):
+        server = Loopback(*replies, **settings)
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        return server
+
+    return start
+
+
+def verdict(passed):
+    return json.dumps({"reason": "It shouts.", "passed": passed})
+
+
+@pytest.mark.parametrize(("threshold", "code"), [("0.75", 0), ("0.8", 1)])
+def test_a_pass_rate_against_a_threshold(project, threshold, code):
+    project.scenario(turn("The script is not used.", expect={"reply": {"contains": "yes"}}))
+    with Loopback("yes", "no", "yes", "yes") as server:
+        done = server.cuecard("test", "--live", "--repeat", 4, "--threshold", threshold)
+    assert done.returncode == code
+    assert "3 of 4 runs passed" in done.stdout
+
+
+def test_runs_overlap(project, serve):
+    together = threading.Barrier(3, timeout=30)
+    project.scenario(turn(expect={"reply": {"contains": "yes"}}))
+    progress = []
+    with serve(default=lambda _: (together.wait(), "yes")[1]):
+        report = project.run(
+            mode="live", repeat=3, jobs=3, on_progress=lambda *n: progress.append(n)
+        )
+    assert report.ok
+    assert progress == [(1, 3), (2, 3), (3, 3)]
+
+
+def test_each_agent_keeps_its_own_model(project, serve):
+    project.edit("agent.yaml", "{name: billing,", "{name: billing, model: 'openai-chat:other',")
+    project.scenario(turn(expect={"topic": "billing"}))
+    with serve(Call("transfer_to_billing"), "Hi") as server:
+        assert project.run(mode="record").ok
+    assert [request["model"] for request in server.requests] == ["loopback", "other"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "said"),
+    [([verdict(True)], ""), ([verdict(False)], "It shouts."), ([Fail()], "no verdict")],
+)
+def test_a_rubric_is_judged(project, serve, answers, said):
+    project.scenario(turn(expect={"reply": {"rubric": "It is calm."}}))
+    with serve("HELLO", *answers) as server:
+        (result,) = project.run(mode="live", judge="openai-chat:judge").results
+    assert result.status == ("failed" if said else "passed")
+    assert said in result.explanation()
+    assert server.requests[1]["model"] == "judge"
+    assert json.loads(server.said("user")[0])["reply"] == "HELLO"
+    assert "HELLO" not in server.said("system")[0]
+
+
+def test_a_recording_replays_elsewhere_with_no_model(project, tmp_path):
+    project.scenario({**ASK, "expect": ASK["expect"] | {"reply": {"rubric": "It names a price."}}})
+    with Loopback(*PRICED, verdict(True)) as server:
+        assert server.cuecard("test", "--record").returncode == 0
+    moved = shutil.move(project.folder, tmp_path / "moved")
+    done = cuecard("test", moved, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "(replay)" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "shown"),
+    [
+        ("agent.yaml", "Never give", "Always give", "+Always give discounts."),
+        ("agent.yaml", "name: desk", "name: desk\nsettings: {seed: 1}", "+[seed] 1"),
+        ("tools.py", "The price of", "The cost of", "-price: The price of a tea."),
+        ("tools.py", "grams / 20", "grams / 10", '+[result of price] {"price":10.0}'),
+        ("a.scenario.yaml", "How much?", "How dear?", "-[user] How much?"),
+        ("a.scenario.yaml", "It is calm", "It is loud", "another request from judge"),
+        ("a.scenario.yaml", "rubric: It is calm", "contains: costs", "fewer model calls"),
+        ("a.scenario.yaml", "rubric: It is calm", "rubric: [It is calm, b]", "one more model call"),
+    ],
+)
+def test_a_replay_fails_when_the_request_has_changed(project, serve, file, old, new, shown):
+    project.scenario({"user": "How much?", "expect": {"reply": {"rubric": "It is calm"}}})
+    with serve(*PRICED, verdict(True)):
+        assert project.run(mode="record").ok
+    assert project.run().ok
+    project.edit(file, old, new)
+    (result,) = project.run().results
+    assert result.status == "failed"
+    assert shown in result.explanation()
+
+
+def test_a_stale_reply_runs_no_tool(project, serve):
+    project.scenario(ASK)
+    with serve(*PRICED):
+        project.run(mode="record")
+    project.edit("agent.yaml", "Never", "Always")
+    assert not project.run().ok
+    assert project.ran == ["price"]
+
+
+def test_a_failed_run_leaves_the_recording_alone(project, serve):
+    project.scenario(ASK)
+    with serve(*PRICED, "I will not say."):
+        assert project.run(mode="record").ok
+        before = (project.folder / RECORDING).read_bytes()
+        assert not project.run(mode="record").ok
+    assert (project.folder / RECORDING).read_bytes() == before
+
+
+def test_a_recording_holds_no_key_suffix_or_temp_value(project, serve, monkeypatch):
+    monkeypatch.setenv("CUECARD_APPEND_SYSTEM_PROMPT", "Talk like a pirate.")
+    project.write("agent.yaml", "instruction: The code is {temp:code}.\ntools: secret.py:use")
+    project.write(
+        "secret.py",
+        """\
+        import os
+
+        def use(code: str, ctx):
+            ctx.state["temp:session"] = "made-by-a-tool"
+            return [code, ctx.state["temp:card"], "made-by-a-tool", os.environ["OPENAI_API_KEY"]]
+        """,
+    )
+    code = 'open "sesame"\nnow'
+    expect = {
+        "calls": {"name": "use", "with": {"code": code}},
+        "reply": {"contains": [code, "4242"]},
+    }
+    project.scenario(turn(expect=expect), state={"temp:code": code, "temp:card": {"pin": 4242}})
+    with serve(Call("use", code=code), f"{code} 4242 made-by-a-tool") as server:
+        assert project.run(mode="record").ok
+    assert code in server.said("system")[0]
+    assert "pirate" not in json.dumps(server.requests)
+    text = (project.folder / RECORDING).read_text()
+    for secret in ("sesame", "4242", "made-by-a-tool", "sk-loopback", "pirate"):
+        assert secret not in text
+    assert project.run(mode="replay").ok
+
+
+def test_a_missing_or_damaged_recording_is_an_error(project):
+    project.scenario(ASK)
+    assert "--live" in project.run().results[0].explanation()
+    assert "no such recording" in project.run(mode="replay").results[0].error
+    project.write(RECORDING, "<<<<<<< HEAD")
+    assert "is not a recording" in project.run().results[0].error

@@ -1,0 +1,68 @@
+import pytest
+
+from tests.testing.project import GATE, calls, turn
+
+SENCHA = calls("price", tea="sencha")
+FIND = {"transfer": "orders"}, calls("find", order_id="A-1001"), "Found."
+
+
+def results(result):
+    return [step.partition(" gives ")[2] for step in result.failure.story if " gives " in step]
+
+
+def test_mocks_answer_in_order_and_the_real_tool_never_runs(project):
+    mocks = {"price": [{"error": "Closed."}, {"returns": {"price": 1}}]}
+    result = project.result(turn(*[SENCHA] * 3, "Hi", expect={"ended": True}), mocks=mocks)
+    assert results(result) == ["Error: Closed.", '{"price":1}', '{"price":1}']
+    assert project.ran == []
+
+
+def test_a_mock_can_set_state_and_transfer(project):
+    mocks = {"verify": {"state": {"tier": "gold"}, "transfer": "billing"}}
+    expect = {"topic": "billing", "state": {"tier": "gold", "verified": None}}
+    assert (
+        project.result(turn(calls("verify"), "Hi", expect=expect), mocks=mocks).status == "passed"
+    )
+
+
+def test_a_python_agents_tool_is_mocked(project):
+    project.write(
+        "app.py",
+        "from cuecard import Agent\n\ndef wipe():\n    1 / 0\n\nshop = Agent('shop', tools=[wipe])",
+    )
+    step = turn(calls("wipe"), "Hi", mocks={"wipe": {"returns": "ok"}}, expect={"ended": True})
+    assert results(project.result(step, agent="app.py:shop")) == ["ok"]
+
+
+def test_a_tool_that_a_later_turn_mocks_does_not_run_before(project):
+    later = turn("Hi", mocks={"price": {"returns": 1}}, expect={"topic": "desk"})
+    assert "only a later turn" in project.result(turn(SENCHA, "Hi"), later).explanation()
+    assert project.ran == []
+
+
+@pytest.mark.parametrize("name", ["find_order", "flow://FindOrder", "FindOrder", "find"])
+def test_a_mock_replaces_a_bound_action_and_the_script_goes_on(project, name):
+    project.copy("orders.agent", "orders_actions.yaml")
+    mocks = {name: {"returns": {"order_id": "A-1001", "status": "lost", "total": "7"}}}
+    expect = {"state": {"status": "lost", "total": 7}, "prompt": {"contains": "A-1001 is lost"}}
+    keys = {"agent": "orders.agent", "actions": "orders_actions.yaml"}
+    assert project.result(turn(*FIND, expect=expect), mocks=mocks, **keys).status == "passed"
+    assert "packing" in project.result(turn(*FIND, expect=expect), **keys).explanation()
+
+
+def test_an_action_that_the_script_runs_itself_is_mocked_and_seen(project):
+    project.write("gate.agent", GATE)
+    expect = {"topic": "members", "calls": {"name": "look_up", "with": {"who": "Ada"}}}
+    keys = {"agent": "gate.agent", "state": {"who": "Ada"}}
+    for member, status in ((True, "passed"), (False, "failed")):
+        mocks = {"look_up": {"returns": member}}
+        assert project.result(turn("Hi", expect=expect), mocks=mocks, **keys).status == status
+
+
+def test_a_misspelt_output_is_an_error(project):
+    project.copy("orders.agent")
+    mocks = {"find_order": {"returns": {"stauts": "lost"}}}
+    result = project.result(
+        turn(*FIND, expect={"topic": "orders"}), agent="orders.agent", mocks=mocks
+    )
+    assert "Did you mean 'status'?" in result.error
