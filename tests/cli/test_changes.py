@@ -37,16 +37,16 @@ def causes(reviews):
     return [one.broke and one.broke.cause for one in reviews]
 
 
-async def test_a_changing_line_breaks_the_cache_once_and_moves_back_when_quiet():
-    lines = [f"It is {n}." + " Really." * 12 for n in range(3)]
-    reviews = await reviewed("Fixed.\n{line}", [{"line": lines[min(n, 2)]} for n in range(40)])
-    assert causes(reviews)[:3] == [None, "moved_late", None]
-    assert reviews[1].broke.line.text == lines[0]
-    changes = [(change.kind, change.text) for change in reviews[2].changes]
-    assert changes == [("removed", lines[1]), ("added", lines[2])]
-    assert [line.text for line in reviews[2].late] == [lines[2]]
-    [back] = [one for one in reviews[3:] if one.broke]
-    assert (back.broke.cause, back.broke.line.text, back.late) == ("moved_back", lines[2], [])
+async def test_a_line_breaks_the_cache_until_it_is_late_and_again_when_it_moves_back():
+    lines = [f"It is {n}." + " Really." * 25 for n in range(4)]  # too large to move at once
+    reviews = await reviewed("Fixed.\n{line}", [{"line": lines[min(n, 3)]} for n in range(40)])
+    assert causes(reviews)[:4] == [None, "changed", "moved_late", None]
+    assert reviews[2].broke.line.text == lines[1]
+    changes = [(change.kind, change.text) for change in reviews[3].changes]
+    assert changes == [("removed", lines[2]), ("added", lines[3])]
+    assert [line.text for line in reviews[3].late] == [lines[3]]
+    [back] = [one for one in reviews[4:] if one.broke]
+    assert (back.broke.cause, back.broke.line.text, back.late) == ("moved_back", lines[3], [])
 
 
 async def test_without_a_late_message_each_change_breaks_it():

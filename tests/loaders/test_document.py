@@ -72,6 +72,8 @@ def test_aliases_and_merges():
     ("text", "line", "expected"),
     [
         ("name: x\ntags:\n\t- a", 3, "not tabs"),
+        ("name:\xa0x\nextra: y", 2, "no-break space"),
+        ("```yaml\nname: x\n```", 1, "Remove the ```"),
         ("name: x\nextra: Note: this", 2, "in quotes"),
         ("name: x\nextra: 'open\n\n\n", 2, "not valid YAML"),
         ("name: x\n---\nname: y", 3, "one YAML document"),
@@ -80,7 +82,7 @@ def test_aliases_and_merges():
         ("name: é\nextra: \x07", 2, "control character"),
         ("name: x\nextra: " + "[" * 100_000, 2, "nested over 64"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_broken_files(text, line, expected, either_parser):
     [(found_line, _, message)] = problems(text)

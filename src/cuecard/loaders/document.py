@@ -113,8 +113,13 @@ class Document:
         if "nesting depth" in str(error.problem):  # libyaml's own limit, met while looking ahead
             return self._fatal(line + 1, column + 1, _TOO_DEEP)
         hint = "Put text that holds ': ' or starts with a symbol in quotes, or under a '|'."
-        if "\t" in "".join(self.text.split("\n")[line : line + 1])[: column + 1]:
+        near = self.text.split("\n")[max(line - 1, 0) : line + 1]
+        if any("\t" in text[: column + 1] for text in near[-1:]):
             hint = "Indent with spaces, not tabs."
+        elif any("\xa0" in text for text in near):
+            hint = "There is a no-break space on this line or the one above. Use a plain one."
+        elif self.text.startswith("```"):
+            hint = "Remove the ``` lines around it."
         problem = " ".join(filter(None, [error.problem, error.context]))
         return self._fatal(line + 1, column + 1, f"This is not valid YAML: {problem}. {hint}")
 
