@@ -168,6 +168,15 @@ async def test_the_repository_around_a_project_has_its_say(project, monkeypatch)
     write(project.parent, {"AGENTS.md": "Above the repository."})
     monkeypatch.chdir("pkg")
     assert [section.text for section in await in_project().sections("rule")] == ["Top.", "Own."]
+    assert [section.text for section in await Run(rules=".").sections("rule")] == ["Own."]
+
+
+async def test_rules_kept_elsewhere_hold_for_the_working_folder_and_beyond(project):
+    shared = {"a.md": "---\npaths: src/**\n---\nA.", "b.md": "---\npaths: '**/*.sql'\n---\nB."}
+    rules = write(project.parent / "team" / "style", shared)
+    paths = "lib/x.py", f"{project}/src/x.py", f"{project.parent}/other/x.sql"
+    run = await Run([call("save", path=p) for p in paths], "ok", tools=[save], rules=rules).say()
+    assert run.statuses == ["done", "not_started", "not_started"]
 
 
 async def test_rules_outlast_compaction(project):
@@ -213,7 +222,7 @@ async def test_the_same_text_is_never_sent_twice(project, way):
 
 
 async def test_imports_follow_cycles_once_and_leave_code_and_people_alone(project):
-    main = "See @docs/my\\ a.md, ask @sam.\n`@no.md`\n```\n@no.md\n```\n@gone.md\nEnd."
+    main = "See @docs/my\\ a.md, ask @sam about @/lib.\n`@no.md`\n```\n@no.md\n```\n@gone.md\nEnd."
     write(project, {"CLAUDE.md": main, "docs/my a.md": "@../CLAUDE.md\n@b.txt\nA.", "no.md": "No."})
     write(project, {"docs/b.txt": "B."})
     run = await in_project("ok", "ok").say()
@@ -248,6 +257,7 @@ async def test_nothing_comes_in_from_outside_the_project(project, monkeypatch):
         ("---\npaths: '{1..99999}'\n---\nBody", "bad.md:2: these patterns"),
         ("Caf\xe9".encode("latin-1"), "bad.md: is not UTF-8"),
         pytest.param("x" * 2**21, "bad.md:1: is over", id="huge"),
+        pytest.param("@a " * 1001, "bad.md:1: has over 1,000", id="imports"),
     ],
 )
 async def test_a_broken_rule_is_an_error_if_named_and_a_notice_if_found(project, content, message):

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from cuecard.core.files import MAX_FILE_BYTES, place, read_text
 from cuecard.core.messages import Attachment, Image, UserMessage
 from cuecard.core.prompts import SEPARATOR, Section
 from cuecard.tools.base import Tool, ToolContext
-from cuecard.tools.function import tool
+from cuecard.tools.function import in_thread, tool
 
 SMALL = 16_000  # characters of one file that go with the message,
 INLINE = 48_000  # and of all its files together
@@ -110,7 +110,7 @@ class Files(Source):
 
 @cache
 def _search_tool() -> Tool:
-    def search_files(query: str, ctx: ToolContext, file: str = "") -> str:
+    async def search_files(query: str, ctx: ToolContext, file: str = "") -> str:
         """Find passages in the attached files. Each comes with its file name and lines, to cite.
 
         Args:
@@ -120,6 +120,6 @@ def _search_tool() -> Tool:
         from cuecard.context.search import index_of
 
         files = tuple(dict.fromkeys(attachment for attachment, _ in _attachments(ctx)))
-        return index_of(files).search(query, file)
+        return str(await in_thread(partial(index_of(files).search, query, file)))
 
     return tool(search_files, paths=(), read_only=True)

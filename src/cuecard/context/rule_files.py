@@ -17,6 +17,7 @@ from cuecard.core.files import place
 from cuecard.core.prompts import Section
 
 PROJECT_FILES = ("agents.md", "claude.md", "claude.local.md", ".cursorrules")
+MAX_IMPORTS = 1000  # in one file
 MAX_IMPORT_DEPTH = 5
 _GLOB_KEYS = ("globs", "paths", "applyto")
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.NEGATE | glob.NEGATEALL
@@ -26,7 +27,7 @@ _IMPORT = re.compile(  # code is matched first, so that an @ in it is passed ove
     r"|(?<![^\s(])@(?P<path>(?:\\ |[^\s`])++)",
     re.MULTILINE | re.DOTALL,
 )
-_MEANT_AS_FILE = re.compile(r"(?:~|\.{0,2})/.*|.*\.(?:md|mdc|txt)", re.IGNORECASE)
+_MEANT_AS_FILE = re.compile(r"(?:~|\.\.?)/.+|.*\.(?:md|mdc|txt)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +130,11 @@ def _sections(scan: Scan, document: Document, seen: set[Path], depth: int = 0) -
     imported: list[Section] = []
     lines = document.body.split("\n")
     index = position = 0
-    for match in _IMPORT.finditer(document.body):
-        if not (written := (match["path"] or "").rstrip(".,;:!?)")):
-            continue
+    matches = [match for match in _IMPORT.finditer(document.body) if match["path"]]
+    if len(matches) > MAX_IMPORTS:
+        raise ConfigError(f"{document.at()}: has over {MAX_IMPORTS:,} words that begin with @.")
+    for match in matches:
+        written = match["path"].rstrip(".,;:!?)")
         index, position = index + document.body.count("\n", position, match.start()), match.start()
         name = os.path.expanduser(written.replace("\\ ", " ").replace("\0", "").partition("#")[0])
         target = real(document.path).parent / name

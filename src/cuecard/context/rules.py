@@ -28,41 +28,68 @@ _ON_REQUEST = Section(
 )
 
 
-class _Origin:
-    """One place that rules come from. Those of a project's subfolders are found when touched."""
+class _Named:
+    """The rules in a file or a folder that the author named."""
 
-    def __init__(self, own: Watched[list[Rule]], workdir: Path, root: Path | None = None) -> None:
-        self.own, self.workdir, self.root = own, workdir, root
-        self._nested = lru_cache(maxsize=1024)(self._watch)
+    def __init__(self, path: Path) -> None:
+        self.workdir = base = project_of(path)  # where a tool's relative paths start
+        self._own = Watched(partial(named_rules, path=path, base=base), base, path)
 
-    def _watch(self, folder: Path) -> Watched[list[Rule]]:
-        assert self.root
-        under = folder.relative_to(self.root).as_posix()
-        return Watched(partial(project_rules, folder=folder, under=under), self.root)
+    def watched(self, folders: Iterable[Path]) -> list[Watched[list[Rule]]]:
+        return [self._own]
 
-    def rules(self, context: ToolContext, folders: Iterable[Path]) -> Iterator[Rule]:
-        """Its own rules, then those of any of `folders` that it holds, the nearest last."""
-        below = sorted({folder for folder in folders if self.root in folder.parents})
-        for watched in (self.own, *map(self._nested, below)):
-            rules, problems = watched.get()
-            report_once(context, "rule", problems)
-            yield from rules
+    def relative(self, paths: set[Path], base: Path) -> list[str]:
+        """They may be kept far from the work, so `**/*.md` holds for a path anywhere."""
+        inside = _relative(paths, base) + _relative(paths, Path.cwd())
+        return inside or [path.relative_to(path.anchor).as_posix() for path in paths]
+
+
+class _Project:
+    """The rules in a project's usual places. Those of a subfolder are found when it is touched."""
+
+    def __init__(self, root: Path, workdir: Path) -> None:
+        self._root, self.workdir = root, workdir
+        self._watch = lru_cache(maxsize=1024)(self._watch_anew)
+
+    def _watch_anew(self, folder: Path) -> Watched[list[Rule]]:
+        under = "/".join(folder.relative_to(self._root).parts)
+        return Watched(partial(project_rules, folder=folder, under=under), self._root)
+
+    def watched(self, folders: Iterable[Path]) -> list[Watched[list[Rule]]]:
+        """The nearest folder comes last. A repository around the work adds only its own."""
+        below = {f for f in folders if self._root == self.workdir and self._root in f.parents}
+        return [self._watch(folder) for folder in (self._root, *sorted(below))]
+
+    def relative(self, paths: set[Path], base: Path) -> list[str]:
+        return _relative(paths, base)
+
+
+def _relative(paths: set[Path], base: Path) -> list[str]:
+    """Those of `paths` that are in `base`, as its patterns see them."""
+    bases = {base, real(base)}
+    inside = [path.relative_to(b) for path in paths for b in bases if path.is_relative_to(b)]
+    return [path.as_posix() if path.name else "*" for path in inside]
+
+
+def _rules(origin: _Named | _Project, context: ToolContext, folders: list[Path]) -> Iterator[Rule]:
+    for watched in origin.watched(folders):
+        rules, problems = watched.get()
+        report_once(context, "rule", problems)
+        yield from rules
 
 
 class Rules(Source):
     """Rule files and folders, or other `Rules`. Edits to the files count from the next call."""
 
     def __init__(self, items: "Iterable[str | os.PathLike[str] | Rules]" = ()) -> None:
-        self._origins: list[_Origin] = []
+        self._origins: list[_Named | _Project] = []
         for item in [items] if isinstance(items, str | os.PathLike) else items:
             if isinstance(item, Rules):
                 self._origins += item._origins
             elif _is_project(path := absolute(item)):
-                self._origins += self.of_project(path)._origins
+                self._origins.append(_Project(real(path), real(path)))
             else:
-                base = project_of(path)
-                own = Watched(partial(named_rules, path=path, base=base), base, path)
-                self._origins.append(_Origin(own, base))
+                self._origins.append(_Named(path))
         self._load = tool(self.load_rule, paths=(), read_only=True)
 
     @classmethod
@@ -71,14 +98,12 @@ class Rules(Source):
         rules, folder = cls(), real(absolute(root))
         chain = [folder, *folder.parents]
         top = next((i for i, above in enumerate(chain) if os.path.exists(above / ".git")), 0)
-        for above in reversed(chain[: top + 1]):
-            own = Watched(partial(project_rules, folder=above), above)
-            rules._origins.append(_Origin(own, folder, above if above is folder else None))
+        rules._origins += [_Project(above, folder) for above in reversed(chain[: top + 1])]
         return rules
 
     def _known(self, context: ToolContext) -> list[Rule]:
         folders = [Path(folder) for folder in context.notes.get("rule_folders", ())]
-        return [rule for origin in self._origins for rule in origin.rules(context, folders)]
+        return [rule for origin in self._origins for rule in _rules(origin, context, folders)]
 
     async def contribute(self, context: ToolContext, parts: Parts) -> None:
         rules, joined = self._known(context), _joined(context)
@@ -124,8 +149,8 @@ class Rules(Source):
             paths = [origin.workdir / os.path.expanduser(path) for path in given]
             touched = {form(path) for path in paths for form in (absolute, real)}
             folders = [f for path in touched for f in (path, *path.parents) if os.path.isdir(f)]
-            relative = cache(partial(_relative, touched, origin.root is None))
-            for rule in origin.rules(context, folders):
+            relative = cache(partial(origin.relative, touched))
+            for rule in _rules(origin, context, folders):
                 context.notes.setdefault("rule_folders", {})[str(rule.base)] = True
                 applies = rule.when == "touched" and any(map(rule.matches, relative(rule.base)))
                 if applies and rule.sections and _join(context, rule) > asked_at:
@@ -164,14 +189,6 @@ def _asked_at(context: ToolContext) -> int:
         ):
             return index
     return len(messages) - 1
-
-
-def _relative(paths: set[Path], anywhere: bool, base: Path) -> list[str]:
-    """Paths as patterns see them. With `anywhere`, `**/*.md` also holds outside of `base`."""
-    bases = {base, real(base)}
-    inside = [path.relative_to(b) for path in paths for b in bases if path.is_relative_to(b)]
-    outside = [path.relative_to(path.anchor) for path in paths if anywhere and not inside]
-    return [path.as_posix() if path.name else "*" for path in inside + outside]
 
 
 def _paths(called: Tool, arguments: Arguments) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cuecard.context.mcp.config import read_server
 from cuecard.context.mcp.connection import all_pages, connection_to, text_of
+from cuecard.context.notices import report_once
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.functions import MaybeAwaitable, settle
 from cuecard.core.prompts import SEPARATOR, Section
@@ -33,6 +34,7 @@ class McpPrompts:
         warn: Callable[[str], None] = partial(logging.getLogger("cuecard").warning, "%s")
         if isinstance(context, ToolContext):
             warn = partial(context.notice, "mcp")
+            report_once(context, "mcp", self._server.problems)
         connection, source = connection_to(self._server), f"MCP server '{self._server.name}'"
         prompts = await connection.recall("prompts", _listed, warn)
         if name not in prompts:
