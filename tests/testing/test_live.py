@@ -47,7 +47,7 @@ def test_runs_overlap(project, serve):
             mode="live", repeat=3, jobs=3, on_progress=lambda *n: progress.append(n)
         )
     assert report.ok
-    assert progress == [(1, 3), (2, 3), (3, 3)]
+    assert progress == [(0, 3), (1, 3), (2, 3), (3, 3)]
 
 
 def test_each_agent_keeps_its_own_model(project, serve):

@@ -1,3 +1,6 @@
+import json
+import sys
+
 import pytest
 
 from tests.testing.project import GATE, calls, turn
@@ -66,3 +69,31 @@ def test_a_misspelt_output_is_an_error(project):
         turn(*FIND, expect={"topic": "orders"}), agent="orders.agent", mocks=mocks
     )
     assert "Did you mean 'status'?" in result.error
+
+
+def test_an_mcp_tool_is_mocked_beside_a_real_one(project):
+    project.write(
+        "server.py",
+        """\
+        from mcp.server import MCPServer
+
+        server = MCPServer("shop")
+
+        @server.tool()
+        def stock() -> str:
+            return "real stock"
+
+        @server.tool()
+        def order() -> str:
+            return "real order"
+
+        server.run()
+        """,
+    )
+    entry = {"command": sys.executable, "args": [str(project.folder / "server.py")]}
+    project.write("agent.yaml", json.dumps({"mcp_servers": {"shop": entry}}))
+    step = turn(calls("stock"), calls("order"), "Hi", expect={"ended": True})
+    result = project.result(step, mocks={"order": {"returns": "mock order"}})
+    assert not result.error
+    assert "real stock" in results(result)[0]
+    assert results(result)[1] == "mock order"

@@ -70,7 +70,7 @@ def command(
     if given and not live:
         raise click.UsageError(f"--{min(given)} is for a live model. Add --live or --model.")
     mode: Mode = "record" if record else "live" if live else "replay" if replay else "offline"
-    with _progress(live) as advance, redirect_stdout(sys.stderr):  # an agent's Python may print
+    with redirect_stdout(sys.stderr), _progress(live) as advance:  # an agent's Python may print
         suite = Suite(
             mode=mode, model=options.model, update=update, only=only, on_progress=advance, **given
         )
@@ -93,9 +93,17 @@ def _progress(live: bool) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = BarColumn(), MofNCompleteColumn(), "runs", TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("")
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start()  # only now, since a model that is loading draws its own
+
+    try:
+        yield advance
+    finally:
+        bar.stop()
 
 
 def _print(report: "Report", list_unreached: bool) -> None:

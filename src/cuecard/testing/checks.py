@@ -160,7 +160,7 @@ def _text(key: str, wanted: TextCheck, text: str, got: str) -> Iterator[Problem]
 
 
 def _reply(wanted: ReplyCheck, reply: str) -> Iterator[Problem]:
-    got = show(reply) if reply else "no reply"
+    got = reply.strip() if "\n" in reply.strip() else show(reply) if reply else "no reply"
     yield from _text("expect.reply", wanted, reply, got)
     if wanted.equals is not None and wanted.equals.strip() != reply.strip():
         yield Problem("expect.reply.equals", show(wanted.equals), got)

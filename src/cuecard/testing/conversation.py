@@ -100,7 +100,7 @@ class Conversation:
         self.subject.reach(event)
         match event:
             case events.TextEvent():
-                seen.reply += event.content
+                seen.reply, seen.topic = seen.reply + event.content, event.agent
             case events.CallEvent(record=record):
                 seen.prompts.append(record.prompt)
                 if not record.error:

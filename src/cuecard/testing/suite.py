@@ -54,13 +54,14 @@ class Suite:
                 read = files.read(path, update=self.update)
                 chosen = [case for case in read if self.only.casefold() in case.name.casefold()]
                 if chosen:
-                    self._subject(chosen[0])
+                    await self._prepare(self._subject(chosen[0]))
                 cases += chosen
             except CuecardError as error:
                 results.append(Result(place(path), "", "file", error=str(error)))
         if not (cases or results):
             raise ConfigError(f"No scenario has '{self.only}' in its name.")
         self._total += sum([self._runs(case) for case in cases])
+        self.on_progress(self._done, self._total)
         results += await asyncio.gather(*map(self.run_case, cases))
         return Report(results, self._coverage(), time.perf_counter() - started)
 
@@ -85,15 +86,18 @@ class Suite:
             assert agent is not None
             try:
                 loaded = load_agent(place(agent), actions=actions, mock_actions=file.mock_actions)
-                subject = Subject(loaded, place(agent), self.model)
-                if self.is_live and not all(a.model for a in subject.topics().values()):
-                    resolve_model(self.model or loaded.model)  # fails once, and not in every run
+                self._subjects[key] = Subject(loaded, place(agent), self.model)
             except ConfigError as error:
                 if type(error) is not ConfigError:
                     raise
                 raise ConfigError(f"{case.node.document.root['agent'].where}: {error}") from None
-            self._subjects[key] = subject
         return self._subjects[key]
+
+    async def _prepare(self, subject: Subject) -> None:
+        """A missing model fails once and not in every run, and a download precedes the runs."""
+        named = self.model or subject.agent.model
+        if self.is_live and (named or not all(a.model for a in subject.topics().values())):
+            await resolve_model(named).prepare()
 
     def _runs(self, case: Case) -> int:
         return (self.repeat if self.is_live else 1) * bool(case.scenario.turns)
