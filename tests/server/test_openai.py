@@ -104,6 +104,7 @@ async def test_a_forgotten_conversation_goes_on_from_its_words(owner, model, mon
         await Chat(owner).say(f"other {number}")
     await chat.say("two")
     assert model.heard == [remember("cart", "tea"), "Tool done.", "two"]
+    assert chat.reply.notices[0]["code"] == "history_only"
 
 
 async def test_conversations_that_read_the_same_never_share_state(owner, model):

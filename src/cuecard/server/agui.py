@@ -23,6 +23,7 @@ _ANSWER = {
     "properties": {"approved": {"type": "boolean"}},
     "required": ["approved"],
 }
+_SPEAKERS = ("system", "developer", "user", "assistant")
 _encoder = EventEncoder()
 
 
@@ -69,16 +70,13 @@ async def _turn(visit: Visit, key: SessionKey, given: ui.RunAgentInput) -> Event
     if answers and not (given.messages and given.messages[-1].role == "user"):
         notice = ours.NoticeEvent("", "nothing_to_resume", "No call is waiting for approval.")
         return _only(visit.shown(notice))
-    messages = [
-        {"role": message.role, "content": _content(message.content)}
-        for message in given.messages
-        if message.role in ("system", "developer", "user", "assistant") and message.content
-    ]
+    spoken = [m for m in given.messages if m.role in _SPEAKERS and m.content]
+    messages = [{"role": message.role, "content": _content(message.content)} for message in spoken]
     unseen = await visit.unseen(key, messages)
     # A client echoes all the state that it was sent, and shared keys may have changed since.
     echoed = given.state if isinstance(given.state, dict) else {}
     state = {k: v for k, v in echoed.items() if scope_of(k) in ("session", "temp")}
-    retry = visit.retry_key(unseen[-1], given.messages[-1].id)
+    retry = visit.retry_key(unseen[-1], spoken[-1].id)
     return visit.turn(key, unseen, RunOptions(state=state, idempotency_key=retry))
 
 

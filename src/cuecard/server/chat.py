@@ -7,7 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from cuecard.core.events import ApprovalEvent, Event, HandoverEvent, TextEvent, UsageEvent
+from cuecard.core.events import (
+    ApprovalEvent,
+    Event,
+    HandoverEvent,
+    NoticeEvent,
+    TextEvent,
+    UsageEvent,
+)
 from cuecard.core.messages import Usage
 from cuecard.core.state import to_json
 from cuecard.runtime.options import RunOptions
@@ -125,6 +132,8 @@ class _Reply:
             self._usage += event.usage
         elif isinstance(event, ApprovalEvent):
             self._extra["approval"] = event
+        elif isinstance(event, NoticeEvent):
+            self._extra.setdefault("notices", []).append(event)
 
     def _tokens(self) -> Json:
         return {

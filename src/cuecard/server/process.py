@@ -1,6 +1,7 @@
 """Runs a server as a process: its socket, its note for `--attach`, and draining on a signal."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -55,6 +56,7 @@ def run(app: Server, host: str, port: int, drain: int, ready: Callable[[str], No
     _allow_many_files()
     listener, url = listen(host, port)
     server = web_server(app, drain)
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
     # uvicorn raises a signal again once it has drained, which would skip all cleaning up.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
@@ -67,6 +69,11 @@ def run(app: Server, host: str, port: int, drain: int, ready: Callable[[str], No
     with listener, announced(Note(url, app.token, app.secret)):
         ready(url)
         asyncio.run(serve())
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Turns that outlast the drain are counted in one line, and need no traceback each."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 def _allow_many_files() -> None:

@@ -11,6 +11,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from cuecard.core.events import NoticeEvent
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from cuecard.core.state import Changes, scope_of, to_json
 from cuecard.runtime.options import RunOptions
@@ -20,6 +21,9 @@ from cuecard.sessions.memory import InMemorySessionService
 
 MAX_BYTES = 64 * 2**20
 SHARED_STATE = "(shared state)"  # the empty session through which a user's shared keys are written
+_FORGOTTEN = NoticeEvent(
+    "", "history_only", "This history is new here, so it has no state, topic or tool results."
+)
 
 
 @dataclass
@@ -63,6 +67,8 @@ class Transcripts:
                 kept.continued = True
                 key = key._replace(session_id=kept.session_id)
                 news = system if approvals else system + messages[-1:]
+            elif len(history) > 1 and (notice := visit.shown(_FORGOTTEN)):
+                yield notice
             scratch = _Scratch(visit, key)
             await scratch.open(kept or _Kept())
             said = []
