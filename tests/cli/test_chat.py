@@ -56,18 +56,21 @@ def test_a_script_shows_who_answers_and_its_error_message(cli, server):
         Call("creative"),
         "Once.",
     )
-    done = cli("chat", "-a", EXAMPLES / "personas.agent", input="a\nb\nc\n")
+    done = cli("chat", "-a", EXAMPLES / "personas.agent", input="a\nb\nc\n/prompt technical")
     assert done.exit_code == 1
     assert done.stdout.splitlines()[1:] == [
         "Reboot.", "Sorry, that went wrong on my side. Please try again.", "Once.",
     ]  # fmt: skip
     assert all(text in done.stderr for text in ("[technical]", "[creative]", "Real cause"))
+    assert "You are a support engineer." in done.stderr
     assert "→" not in done.stderr
     assert "[router]" not in done.stderr
 
 
 def test_a_file_is_attached_once(cli, server, write):
-    cli("chat", "--file", write("notes.txt", "The code is 4711."), input="a\nb\n")
+    server.replies.append(Fail())
+    agent, notes = write("a.yaml", "error_message: Oops."), write("notes.txt", "The code is 4711.")
+    cli("chat", "-a", agent, "--file", notes, input="lost\na\nb\n")
     assert ["4711" in str(message) for message in server.said("user")] == [True, False]
 
 

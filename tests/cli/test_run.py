@@ -201,3 +201,11 @@ def test_every_command_has_help(cli, name):
 def test_shell_completion(typed, offered):
     words = {"COMP_WORDS": f"cuecard {typed}", "COMP_CWORD": str(len(typed.split()))}
     assert cuecard(env={"_CUECARD_COMPLETE": "bash_complete", **words}).stdout.split() == [offered]
+
+
+def test_an_agent_files_mcp_server_starts_beside_it(server, write):
+    write("app/prompts/pirate.md", "Talk like a pirate.")
+    command = json.dumps({"command": sys.executable, "args": ["-m", "cuecard", "mcp", "prompts"]})
+    agent = write("app/a.yaml", f"instruction: {{preset: pirate}}\nprompt_server: {command}")
+    assert server.cuecard("run", "Hi", "-a", agent).stdout == "Fine.\n"
+    assert "Talk like a pirate." in server.said("system")[0]

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import click
 
+from cuecard.cli.conversation import LocalConversation
 from cuecard.cli.options import read_state
 from cuecard.cli.terminal import (
     echo,
@@ -23,7 +24,7 @@ from cuecard.cli.view import View, checklist
 from cuecard.core.errors import did_you_mean
 
 COMMANDS = {
-    "/prompt": "Show the prompt of the next model call.",
+    "/prompt": "Show the prompt of the next model call. /prompt NAME shows that agent's.",
     "/state": "Show the state. /state KEY=VALUE sets a key.",
     "/status": "Show the session, its active agent, its plan and its tokens.",
     "/help": "Show this.",
@@ -107,10 +108,15 @@ class Chat:
             hint = did_you_mean(name, COMMANDS) or " /help lists them."
             note(f"There is no command {name}.{hint}")
 
-    async def _prompt(self, _: str) -> str:
+    async def _prompt(self, agent: str) -> str:
         from cuecard.cli.prompts import draw_prompt
 
-        return draw_prompt(await self.conversation.explain(), sys.stderr)
+        conversation = self.conversation
+        if not agent:
+            return draw_prompt(await conversation.explain(), sys.stderr, "next call")
+        if not isinstance(conversation, LocalConversation):
+            return "With --attach, only the next call's prompt can be shown."
+        return draw_prompt(await conversation.explain(agent=agent.strip()), sys.stderr)
 
     async def _state(self, pair: str) -> str:
         try:

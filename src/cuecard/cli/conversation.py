@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Protocol
 
-from cuecard.core.events import Event, NoticeEvent, StateEvent
+from cuecard.core.events import Event, StateEvent, UsageEvent
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import scope_of
 from cuecard.runtime import planning
@@ -60,7 +60,7 @@ class LocalConversation:
             async for event in events:
                 if isinstance(event, StateEvent):
                     self._forget_state()
-                elif not isinstance(event, NoticeEvent):
+                elif isinstance(event, UsageEvent):  # a model has seen them
                     self._files = ()
                 yield event
         self._forget_state()

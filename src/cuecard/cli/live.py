@@ -6,8 +6,9 @@ from contextlib import contextmanager, redirect_stderr
 from typing import Any, TextIO, cast
 
 from rich.console import Console, Group, RenderableType
+from rich.control import Control
 from rich.live import Live
-from rich.segment import SegmentLines
+from rich.segment import ControlType, SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -15,8 +16,10 @@ from cuecard.cli.conversation import Conversation
 from cuecard.cli.markdown import Blocks, render
 from cuecard.cli.terminal import inert, styled
 from cuecard.cli.view import View, checklist
-from cuecard.core.events import ApprovalEvent, Event
+from cuecard.core.events import ApprovalEvent, Event, TextEvent, UsageEvent
 from cuecard.core.messages import Todo
+
+_HINT = "Working… Ctrl-C cancels"
 
 
 class _Interrupting:
@@ -39,7 +42,8 @@ class LiveView(View):
         self._console, self._blocks = Console(file=self.out), Blocks()
         self._plan: Sequence[Todo] = ()
         self._gap = False  # whether a blank line is due before the next block
-        self._spinner = Spinner("dots", Text("Ctrl-C cancels", style="dim"), style="cyan")
+        self._has_begun = self._hinted = False  # whether a model has answered; `_HINT` is showing
+        self._spinner = Spinner("dots", Text(_HINT, style="dim"), style="cyan")
         self._live = Live(
             console=self._console,
             get_renderable=self._draw,
@@ -62,20 +66,34 @@ class LiveView(View):
     def during_turn(self) -> Iterator[None]:
         self._plan, self._gap = (), False
         self.speaker = "" if self.chatting else self.speaker
-        stream = cast(TextIO, _Interrupting(sys.stderr, self._live.stop))
+        stream = cast(TextIO, _Interrupting(sys.stderr, self._clear))
         with redirect_stderr(stream), super().during_turn():
             try:
-                self._live.start()
+                if self._has_begun:
+                    self._live.start()
+                else:  # a local model may yet be fetched, by a process that draws its own bar
+                    self._console.print(_HINT, style="dim", end="\r", highlight=False)
+                    self._hinted = True
                 yield
             finally:
                 self.end_answer()
-                self._live.stop()
+                self._clear()
                 if self._plan:
                     super().plan(self._plan)
 
+    def _clear(self) -> None:
+        self._live.stop()
+        if self._hinted:
+            self._hinted = False
+            self._console.control(Control((ControlType.ERASE_IN_LINE, 0)))
+
     def show(self, event: Event) -> None:
+        if not self._has_begun and isinstance(event, TextEvent | UsageEvent):
+            self._has_begun = True
+            self._clear()
         super().show(event)
-        self._live.start()
+        if self._has_begun:
+            self._live.start()
 
     def introduce(self, agent: str) -> None:
         self.aside(styled(agent, fg="magenta", bold=True))
@@ -101,7 +119,7 @@ class LiveView(View):
 
     async def ask(self, approval: ApprovalEvent) -> bool:
         self.end_answer()
-        self._live.stop()
+        self._clear()
         answer = await super().ask(approval)
         self._live.start()
         return answer

@@ -23,6 +23,7 @@ _COLOURS = {
     "suffix": "magenta",
 }
 _OTHERS = ("yellow", "bright_cyan", "bright_red", "bright_magenta", "bright_yellow", "bright_blue")
+_VERDICTS = {"agent": "new prefix", "tools": "cache in doubt", "unseen": "cache in doubt"}
 _MOST_CHANGES = 12  # lines shown for one call
 
 
@@ -113,7 +114,7 @@ def _call(call: CallRecord, review: CallChanges) -> Iterator[str]:
     if review.tools_added:
         yield styled(f"+ tools: {', '.join(review.tools_added)}", fg="green")
     if broke := review.broke:
-        label = {"agent": "new prefix", "unseen": "cache in doubt"}.get(broke.cause, "cache broken")
+        label = _VERDICTS.get(broke.cause, "cache broken")
         yield f"{styled(label + ':', fg='yellow', bold=True)} {inert(broke.message)}"
         if broke.line:
             yield _line(broke.line, "!")

@@ -132,7 +132,7 @@ def _break(last: CallRecord, call: CallRecord) -> CacheBreak | None:
     if call.head == "rewritten":
         return _rewrite(last, call)
     if last.prompt.tools != call.prompt.tools:
-        message = "The tools changed, which most providers cache ahead of the prompt."
+        message = "The tools on offer changed. Only some providers can hide one for free."
         return CacheBreak("tools", message)
     return None
 
