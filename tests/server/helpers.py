@@ -164,14 +164,19 @@ async def client_of(url, token=TOKEN):
 @asynccontextmanager
 async def serving(app):
     listener, url = listen("127.0.0.1", 0)
-    server = web_server(app, drain=1)
-    task = asyncio.create_task(server._serve([listener]))  # `serve` would take the signals
+    server = web_server(app)
+    # By hand, because `serve` takes over the signals, and sleeps while it stops.
+    server.config.load()
+    server.lifespan = server.config.lifespan_class(server.config)
+    await server.startup([listener])
     try:
         async with client_of(url) as client:
             yield client
     finally:
-        server.should_exit = True
-        await task
+        server.servers[0].close()
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+        await asyncio.gather(*server.server_state.tasks)
 
 
 def shop_server(model, effects, *, agent=None, store=None, **options):

@@ -15,7 +15,6 @@ from cuecard.server.app import Server
 from cuecard.server.discovery import Note, announced
 
 BACKLOG = 4096
-DRAIN_SECONDS = 30
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, or it would reuse closed ones
 
 
@@ -36,7 +35,7 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def web_server(app: Server, drain: int = DRAIN_SECONDS) -> uvicorn.Server:
+def web_server(app: Server, drain: int | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         lifespan="off",
