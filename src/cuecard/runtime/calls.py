@@ -149,10 +149,11 @@ async def _run(turn: Turn, job: _Job) -> None:
         job.result = "done", to_text(value)
     except Paused as paused:
         job.paused = paused
+    except (ConfigError, SessionError):  # nothing that a model could mend, or should read
+        job.result = "interrupted", INTERRUPTED
+        raise
     except Exception as error:
         job.result = describe_failure(error)
-        if isinstance(error, ConfigError | SessionError):  # nothing that a model could mend
-            raise
 
 
 def _record(turn: Turn, frame: Frame, group: list[_Job]) -> Delegate | None:
