@@ -325,6 +325,17 @@ async def test_a_failure_shows_the_error_message_and_raises_the_cause(
     assert shown == "Oops."
 
 
+async def test_a_failed_callback_admits_the_effect_and_leaks_no_value(script):
+    body = "reasoning:\n  actions:\n    go: @actions.count\n      set n = user"
+    runner, model = start(script(body, actions={"count": {"n": 1}}), call("go"), "ok")
+    with pytest.raises(ScriptError, match="secret"):
+        await runner.run("a", session_id="s", state={"user": "secret"})
+    await runner.run("b", session_id="s")
+    result = model.requests[-1].messages[2]
+    assert "may have had effects" in result.text
+    assert "secret" not in result.text
+
+
 async def test_a_confirmation_that_is_left_unanswered_counts_as_denied(shop):
     runner, model = orders(
         shop, call("find", order_id="A-1001"), call("cancel"), call("orders"), ""
