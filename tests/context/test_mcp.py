@@ -114,7 +114,7 @@ async def test_a_json_file_with_variables_and_no_inherited_keys(project, monkeyp
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{\n"a": {},\n}', "m.json:3: is not valid JSON"),
+        ('{\n"a": {}\n"b": {}}', "m.json:3: is not valid JSON"),
         ("[]", "m.json: needs each server's entry"),
         ('{\n"a": {"args": []}}', "m.json:2: MCP server 'a' needs either"),
         ('{"a": {"command": "x", "args": "y"}}', r"Expected `array`.*\$.args"),
