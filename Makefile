@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: $(VENV)/.local
 	$(BIN)/cuecard explain examples/assistant.yaml $(ASSISTANT)
 	$(BIN)/cuecard run "What is a cue card?" --agent examples/assistant.yaml --model local $(ASSISTANT)
-	$(BIN)/python examples/switch_personas.py
+	$(BIN)/cuecard chat --agent examples/personas.agent --model local < examples/personas.txt
 
 ASSISTANT := --state user_name=Alex --append-system-prompt "Answer in two sentences."
 

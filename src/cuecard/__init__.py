@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cuecard.core.errors import CuecardError as CuecardError
+    from cuecard.core.errors import ToolError as ToolError
     from cuecard.core.events import Event as Event
     from cuecard.core.prompts import Prompt as Prompt
     from cuecard.core.prompts import Section as Section
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 _HOMES = {
     name: module
     for module, names in {
-        "core.errors": "CuecardError",
+        "core.errors": "CuecardError ToolError",
         "core.events": "Event",
         "core.prompts": "Prompt Section",
         "loaders": "load_agent",
