@@ -16,12 +16,13 @@ class Weights(msgspec.Struct, frozen=True):
 
     path: str
     repo: str = ""  # empty for a file that the user named
-    takes_tools: bool = False  # its chat template shows tools; known once it has been loaded
+    takes_tools: bool | None = None  # its chat template shows tools; unknown until it is loaded
 
 
 def is_file(spec: str) -> bool:
     """Whether the name is a path, rather than `REPO` or `REPO:FILE_OR_QUANT`."""
-    return spec.lower().endswith(".gguf") and ":" not in os.path.splitdrive(spec)[1]
+    is_path = ":" not in os.path.splitdrive(spec)[1] or os.path.isfile(spec)
+    return is_path and spec.lower().endswith(".gguf")
 
 
 def cache_path(spec: str, suffix: str) -> Path:
@@ -48,4 +49,6 @@ def remember(spec: str, weights: Weights) -> None:
     if recall(spec) != weights:
         path = cache_path(spec, ".json")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(msgspec.json.encode(weights))
+        draft = path.with_suffix(f".{os.getpid()}")  # other processes read it with no lock
+        draft.write_bytes(msgspec.json.encode(weights))
+        draft.replace(path)

@@ -79,7 +79,7 @@ class LocalModel(Model):
         """Under `explain` nothing is loaded, so the answer is the one from the last run."""
         if self._client:
             return self._client.serving.takes_tools
-        if weights := catalog.recall(self._spec):
+        if (weights := catalog.recall(self._spec)) and weights.takes_tools is not None:
             return weights.takes_tools
         return self._spec.partition(":")[0] in ("", catalog.DEFAULT_REPO)
 
