@@ -1,7 +1,8 @@
 """A loopback server for all four APIs that enforces each provider's documented rules.
 
 To "CALL a b" it answers with reasoning, some text and calls to the tools a and b. To anything
-else it answers with reasoning and `ANSWER`. A broken rule gets a 400, and is kept in `faults`.
+else it answers with reasoning and `ANSWER`. While `script` has items, each request takes the next
+as its calls: a list of (name, arguments). A broken rule gets a 400, and is kept in `faults`.
 """
 
 import base64
@@ -35,6 +36,7 @@ class Seen:
     tools: list = field(default_factory=list)
     reasoning: int = 0  # pieces of it that came back
     asked: str = ""  # the user's text, if that is what the history ends with
+    scripted: list | None = None
 
     def hear(self, text):
         self.user_texts.append(text)
@@ -42,7 +44,9 @@ class Seen:
 
     @property
     def wanted(self):
-        return self.asked.partition("CALL ")[2].split()
+        if self.scripted is not None:
+            return [(name, json.dumps(arguments)) for name, arguments in self.scripted]
+        return [(name, ARGUMENTS) for name in self.asked.partition("CALL ")[2].split()]
 
 
 def text_of(content):
@@ -70,15 +74,21 @@ def check_closed(schema, all_required):
             check_closed(inner, all_required)
     elif isinstance(schema, dict):
         assert "default" not in schema, "strict schemas take no defaults"
+        assert "enum" not in schema or "type" in schema, "schema must have a 'type' key"
         if schema.get("type") == "object":
             assert schema.get("additionalProperties") is False, "objects must be closed"
             assert not all_required or set(schema["required"]) == set(schema["properties"])
         check_closed(list(schema.values()), all_required)
 
 
+def check_root(parameters):
+    assert parameters["type"] == "object" and "properties" in parameters
+    assert not parameters.keys() & {"anyOf", "oneOf", "allOf", "not"}, "not at the top level"
+
+
 class StrictProvider:
     def __init__(self):
-        self.seen, self.faults = [], []
+        self.seen, self.faults, self.script = [], [], []
         self._numbers = itertools.count()
         self._followers = {}  # Responses: the item that followed each piece of reasoning
 
@@ -94,6 +104,7 @@ class StrictProvider:
         if not (api := "gemini" if gemini else paths.get(request.path)):
             return web.json_response({"error": {"message": "no such path"}}, status=404)
         seen = Seen(await request.json(), {k.lower(): v for k, v in request.headers.items()})
+        seen.scripted = self.script.pop(0) if self.script else None
         try:
             sdk_types.check(api, seen.body)
             events = list(getattr(self, api)(seen.body, seen))
@@ -106,6 +117,8 @@ class StrictProvider:
     def _openai_rules(self, body, seen, history, name_of, answer):
         seen.tools = [name_of(tool) for tool in body.get("tools", ())]
         assert body.get("tools") != [], "tools cannot be empty"
+        for tool in body.get("tools", ()):
+            check_root(tool.get("function", tool)["parameters"])
         if choice := body.get("tool_choice"):
             assert seen.tools, "tool_choice needs tools"
             only = [] if choice == "none" else choice.get("allowed_tools", choice)["tools"]
@@ -134,6 +147,7 @@ class StrictProvider:
         for at, message in enumerate(messages):
             role = message["role"]
             if role == "tool":
+                assert not templated or message["tool_call_id"] == waiting[0], "out of order"
                 waiting.remove(message["tool_call_id"])
             assert role == "tool" or not waiting, "every call needs its result next"
             if role == "system":
@@ -142,6 +156,7 @@ class StrictProvider:
                 continue
             if templated and role != "tool":
                 assert role != (last or "assistant"), "roles must alternate"
+                assert (last, role) != ("tool", "user"), "Unexpected role 'user' after role 'tool'"
             last, seen.asked = role, ""
             assert message["content"] or message.get("tool_calls")
             if role == "user":
@@ -156,11 +171,12 @@ class StrictProvider:
             return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
         yield from (chunk({"content": piece}) for piece in PIECES)
-        for index, name in enumerate(seen.wanted):
+        for index, (name, _) in enumerate(seen.wanted):
             call = {"index": index, "id": f"call_{next(self._numbers)}", "function": {"name": name}}
             yield chunk({"tool_calls": [call]})
-        for piece, index in itertools.product(ARGUMENTS, range(len(seen.wanted))):
-            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+        for pieces in itertools.zip_longest(*[written for _, written in seen.wanted]):
+            for index, piece in enumerate(pieces):
+                yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
         yield chunk({}, "tool_calls" if seen.wanted else "stop")
         cache = {"cached_tokens": 60, "cache_write_tokens": 30}
         usage = {"prompt_tokens": 100, "completion_tokens": 9, "prompt_tokens_details": cache}
@@ -204,9 +220,9 @@ class StrictProvider:
         said = {"type": "message", "content": [{"type": "output_text", "text": ANSWER}]}
         phase = "commentary" if seen.wanted else "final_answer"
         output.append({**said, "id": f"msg_{number}", "phase": phase})
-        for index, name in enumerate(seen.wanted):
+        for index, (name, written) in enumerate(seen.wanted):
             ids = {"id": f"fc_{number}_{index}", "call_id": f"call_{number}_{index}"}
-            output.append({"type": "function_call", **ids, "name": name, "arguments": ARGUMENTS})
+            output.append({"type": "function_call", **ids, "name": name, "arguments": written})
         yield from ({"type": "response.output_text.delta", "delta": piece} for piece in PIECES)
         yield from ({"type": "response.output_item.done", "item": item} for item in output)
         cache = {"cached_tokens": 60, "cache_write_tokens": 30}
@@ -219,6 +235,8 @@ class StrictProvider:
         assert json.dumps(body).count('"cache_control"') <= 4
         seen.instructions = [block["text"] for block in body.get("system", ())]
         seen.tools = declared = [tool["name"] for tool in body.get("tools", ())]
+        for tool in body.get("tools", ()):
+            check_root(tool["input_schema"])
         if answer := body.get("output_config", {}).get("format"):
             check_closed(answer["schema"], all_required=False)
         if budget := body.get("thinking", {}).get("budget_tokens"):
@@ -273,9 +291,9 @@ class StrictProvider:
             ({"type": "redacted_thinking", "data": "opaque"}, []),
             ({"type": "text", "text": ""}, [{"text": piece} for piece in PIECES]),
         ]
-        for name in seen.wanted:
+        for name, written in seen.wanted:
             call = {"type": "tool_use", "id": f"toolu_{next(self._numbers)}", "name": name}
-            blocks.append(({**call, "input": {}}, [{"partial_json": c} for c in ARGUMENTS]))
+            blocks.append(({**call, "input": {}}, [{"partial_json": c} for c in written]))
         for index, (block, deltas) in enumerate(blocks):
             yield {"type": "content_block_start", "index": index, "content_block": block}
             yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
@@ -319,9 +337,9 @@ class StrictProvider:
 
         yield chunk([{"text": "Hm", "thought": True}])
         yield from (chunk([{"text": piece}]) for piece in PIECES)
-        last = [{"functionCall": {"name": n, "args": json.loads(ARGUMENTS)}} for n in seen.wanted]
+        last = [{"functionCall": {"name": n, "args": json.loads(a)}} for n, a in seen.wanted]
         last = last or [{"text": ""}]
-        last[0]["thoughtSignature"] = sign([*seen.wanted, ""][0])
+        last[0]["thoughtSignature"] = sign(seen.wanted[0][0] if seen.wanted else "")
         usage = {"promptTokenCount": 100, "cachedContentTokenCount": 60}
         usage |= {"candidatesTokenCount": 4, "thoughtsTokenCount": 5}
         yield chunk(last, finishReason="STOP") | {"usageMetadata": usage}

@@ -58,8 +58,6 @@ class AnthropicReader(Reader):
         self._stop: str | None = None
 
     def read(self, data: bytes) -> str | None:
-        if data == b"[DONE]":  # from gateways
-            return None
         event = _decode(data)
         if event.type == "content_block_delta" and event.delta:
             self._deltas[event.index].append(event.delta)

@@ -9,11 +9,19 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cuecard.core.errors import CuecardError
-from cuecard.core.messages import AssistantMessage, Message, ToolResult, ToolSpec, UserMessage
+from cuecard.core.messages import (
+    AssistantMessage,
+    Message,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
 from cuecard.models import schemas, wire
 from cuecard.models.base import Request
 from cuecard.models.chat_reader import ChatReader
-from cuecard.models.remote import Reader, RemoteModel
+from cuecard.models.openai import OpenAIModel
+from cuecard.models.remote import Reader
 from cuecard.models.wire import Json, present, raw
 
 PROBE_SECONDS = 5.0
@@ -21,17 +29,15 @@ _PROBE = [
     {"role": role, "content": f"cuecard-probe-{number}"}
     for number, role in enumerate(["system", "user", "assistant", "user", "system"])
 ]
-_OPENING = UserMessage(wire.OPENING)
+_OPENING, _SILENCE = UserMessage(wire.OPENING), AssistantMessage()
 
 
-class ChatModel(RemoteModel):
+class ChatModel(OpenAIModel):
     """`openai-chat:NAME`, and any server that speaks the same API."""
 
     provider = "openai-chat"
     api = "chat"
-    default_url = "https://api.openai.com/v1"
-    url_variable = "OPENAI_BASE_URL"
-    key_variables = ("OPENAI_API_KEY",)
+    _text_type = "text"
     _may_be_llama_cpp = True
     _asked_for_size = False
 
@@ -106,26 +112,24 @@ class ChatModel(RemoteModel):
     def _messages(self, request: Request) -> list[Raw]:
         if self.profile.alternating:
             request = replace(request, messages=_alternating(request))
-        messages = self._history(request)
-        system: Json = {"role": "system", "content": request.system}
-        if self.profile.breakpoints:
-            for at in wire.lasting_ends(request.messages):
-                messages[at] = raw(self._marked(_message(request.messages[at])))
-            system = self._marked(system)
-        if request.system:
-            messages.insert(0, raw(system))
-        if request.late:
-            messages.append(raw({"role": "system", "content": request.late}))
-        return messages
+        return super()._messages(request)
 
-    def _marked(self, message: Json) -> Json:
-        return message | {"content": wire.marked(message["content"], "text", self._mark())}
-
-    def _mark(self) -> Json:
-        return wire.BREAKPOINT
+    def _given(self, message: Message) -> Json:
+        if isinstance(message, ToolResult):
+            text = message.text or wire.NOTHING
+            return {"role": "tool", "tool_call_id": wire.safe_id(message.call_id), "content": text}
+        images = message.images if isinstance(message, UserMessage) else ()
+        parts: list[Json] = [{"type": "image_url", "image_url": {"url": i.url}} for i in images]
+        if parts and message.text:
+            parts.append({"type": "text", "text": message.text})
+        return {"role": "user", "content": parts or message.text or wire.NOTHING}
 
     def _encode(self, message: Message, native: Any) -> Raw:
-        return raw(_message(message) | (native or {}))
+        if not isinstance(message, AssistantMessage):
+            return raw(self._given(message))
+        calls = [_call(call) for call in message.calls] or None
+        text = message.text if calls else message.text or wire.NOTHING
+        return raw(present(role="assistant", content=text, tool_calls=calls) | (native or {}))
 
 
 class OllamaModel(ChatModel):
@@ -165,37 +169,17 @@ def _tool(tool: ToolSpec) -> Json:
     return {"type": "function", "function": function}
 
 
-def _message(message: Message) -> Json:
-    if isinstance(message, ToolResult):
-        text = message.text or wire.NOTHING
-        return {"role": "tool", "tool_call_id": wire.safe_id(message.call_id), "content": text}
-    if isinstance(message, UserMessage):
-        parts: list[Json] = [
-            {"type": "image_url", "image_url": {"url": image.url}} for image in message.images
-        ]
-        if parts and message.text:
-            parts.append({"type": "text", "text": message.text})
-        return {"role": "user", "content": parts or message.text or wire.NOTHING}
-    if not message.calls:
-        return {"role": "assistant", "content": message.text or wire.NOTHING}
-    calls = [
-        {
-            "id": wire.safe_id(call.id),
-            "type": "function",
-            "function": {
-                "name": wire.tool_name(call.name),
-                "arguments": wire.arguments_text(call.arguments),
-            },
-        }
-        for call in message.calls
-    ]
-    return {"role": "assistant", "content": message.text, "tool_calls": calls}
+def _call(call: ToolCall) -> Json:
+    function = {"name": wire.tool_name(call.name), "arguments": wire.arguments_text(call.arguments)}
+    return {"id": wire.safe_id(call.id), "type": "function", "function": function}
 
 
 def _alternating(request: Request) -> list[Message]:
     """Many chat templates raise an error unless the user starts and the two take turns."""
     result: list[Message] = []
-    for message in request.messages:
+    for message in wire.in_call_order(request.messages):
+        if type(message) is UserMessage and result and type(result[-1]) is ToolResult:
+            result.append(_SILENCE)  # the turn was stopped before the model could speak
         if not result or type(message) is not type(result[-1]) or isinstance(message, ToolResult):
             result.append(message)
             continue

@@ -75,9 +75,6 @@ class ChatReader(Reader):
         self._finish = ""
 
     def read(self, data: bytes) -> str | None:
-        if data[0:1] != b"{" and data.strip() == b"[DONE]":
-            self.finished = True
-            return None
         chunk = _decode(data)
         if chunk.error:
             raise Rejection(chunk.error)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from cuecard.core.errors import ModelUnavailableError
 from cuecard.core.messages import (
@@ -56,6 +57,7 @@ class GeminiModel(RemoteModel):
 
     def _begin(self, request: Request) -> tuple[Json, Reader]:
         settings, turns = request.settings, wire.Turns("parts")
+        request = replace(request, messages=wire.in_call_order(request.messages))
         previous: type | None = None
         for message, form in zip(request.messages, self._history(request), strict=True):
             kind = type(message)

@@ -17,13 +17,14 @@ from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection
 from cuecard.models.profiles import Profile, profile_for
 from cuecard.models.sse import EventParser
-from cuecard.models.wire import Json, merged, safe_id
+from cuecard.models.wire import Json, merged
 
 if TYPE_CHECKING:
     from cuecard.models.transport import Endpoint, Exchange
 
 MAX_ERROR_BYTES = 2**16
 MAX_MESSAGE_CHARACTERS = 1000
+_BRACKET = ord("[")
 _FORGET = "forget reasoning"  # in a run's scratch
 
 logger = logging.getLogger("cuecard")
@@ -109,7 +110,9 @@ class RemoteModel(AddressedModel):
                 while not reader.finished:
                     piece = await exchange.read()
                     for data in feed(piece or b"\n\n"):  # the last event may lack its blank line
-                        if text := read(data):
+                        if data[0] == _BRACKET and data.strip() == b"[DONE]":  # gateways too
+                            reader.finished = True
+                        elif text := read(data):
                             yield text
                     if not piece:
                         break
@@ -185,15 +188,6 @@ class RemoteModel(AddressedModel):
         if len(offered) < len(request.tools) and self.profile.allowed_tools:
             return request.tools, [tool.name for tool in offered]
         return offered, None
-
-    def _cache_fields(self, request: Request) -> Json:
-        """OpenAI's. Its own mark would land on the late message, which the next call lacks."""
-        fields: Json = {}
-        if request.cache_key and self.profile.cache_key:
-            fields["prompt_cache_key"] = safe_id(request.cache_key)
-        if request.late and self.profile.breakpoints:
-            fields["prompt_cache_options"] = {"mode": "explicit"}
-        return fields
 
     def _history(self, request: Request) -> list[Raw]:
         api, form, native = self.api, self._form, self._native

@@ -9,27 +9,26 @@ from cuecard.core.messages import Message, ToolCall, ToolResult, ToolSpec, Usage
 from cuecard.models import schemas, wire
 from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection, declined
+from cuecard.models.openai import OpenAIModel
 from cuecard.models.outline import CALL, Outline, filled, plain
-from cuecard.models.remote import Reader, RemoteModel
+from cuecard.models.remote import Reader
 from cuecard.models.wire import Json, present, raw
 
 
-class ResponsesModel(RemoteModel):
+class ResponsesModel(OpenAIModel):
     """`openai:NAME`."""
 
     provider = "openai"
     api = "responses"
-    default_url = "https://api.openai.com/v1"
-    url_variable = "OPENAI_BASE_URL"
-    key_variables = ("OPENAI_API_KEY",)
     lacks = ("seed", "stop")
+    _text_type = "input_text"
 
     def _path(self) -> str:
         return "/responses"
 
     def _begin(self, request: Request) -> tuple[Json, Reader]:
         profile, settings = self.profile, request.settings
-        body: Json = {"model": self.model_id, "input": self._input(request)}
+        body: Json = {"model": self.model_id, "input": self._messages(request)}
         body |= present(
             stream=True,
             store=False,
@@ -53,23 +52,19 @@ class ResponsesModel(RemoteModel):
             body["text"] = {"format": {"type": "json_schema", **answer}}
         return body, _Reader(self.name)
 
-    def _input(self, request: Request) -> list[Raw]:
-        items = self._history(request)
-        system: Json = {"role": "system", "content": request.system}
-        if self.profile.breakpoints:
-            for at in wire.lasting_ends(request.messages):
-                if isinstance(message := request.messages[at], UserMessage | ToolResult):
-                    items[at] = raw(_marked(_given(message)))
-            system = _marked(system)
-        if request.system:
-            items.insert(0, raw(system))
-        if request.late:
-            items.append(raw({"role": "system", "content": request.late}))
-        return items
+    def _given(self, message: Message) -> Json:
+        if isinstance(message, ToolResult):
+            call_id = wire.safe_id(message.call_id)
+            return {"type": "function_call_output", "call_id": call_id, "output": message.text}
+        images = message.images if isinstance(message, UserMessage) else ()
+        parts = [{"type": "input_image", "image_url": i.url, "detail": "auto"} for i in images]
+        if parts and message.text:
+            parts.append({"type": "input_text", "text": message.text})
+        return {"role": "user", "content": parts or message.text}
 
     def _encode(self, message: Message, native: Any) -> Raw:
         if isinstance(message, UserMessage | ToolResult):
-            return raw(_given(message))
+            return raw(self._given(message))
         items: list[Json] = []
         for part, fields in filled(message, native) or plain(message):
             if isinstance(part, ToolCall):
@@ -90,21 +85,6 @@ class ResponsesModel(RemoteModel):
 def _tool(tool: ToolSpec) -> Json:
     described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", **described, "strict": False}  # strict makes every key required
-
-
-def _given(message: UserMessage | ToolResult) -> Json:
-    if isinstance(message, ToolResult):
-        call_id = wire.safe_id(message.call_id)
-        return {"type": "function_call_output", "call_id": call_id, "output": message.text}
-    parts = [{"type": "input_image", "image_url": i.url, "detail": "auto"} for i in message.images]
-    if parts and message.text:
-        parts.append({"type": "input_text", "text": message.text})
-    return {"role": "user", "content": parts or message.text}
-
-
-def _marked(item: Json) -> Json:
-    field = "output" if "output" in item else "content"
-    return item | {field: wire.marked(item[field], "input_text", wire.BREAKPOINT)}
 
 
 class _Content(Struct):
@@ -161,8 +141,6 @@ class _Reader(Reader):
         self._streamed = False
 
     def read(self, data: bytes) -> str | None:
-        if data == b"[DONE]":  # from gateways
-            return None
         event = _decode(data)
         if event.type == "response.output_text.delta" and isinstance(event.delta, str):
             self._streamed = True

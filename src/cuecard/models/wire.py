@@ -14,7 +14,6 @@ from cuecard.core.messages import AssistantMessage, Message, ToolSpec
 Json = dict[str, Any]
 NOTHING = "(empty)"  # stands in where an API refuses blank text
 OPENING = "(The conversation begins.)"  # for an API that wants the user to speak first
-BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _INVALID = "invalid_arguments"
 
 
@@ -96,10 +95,17 @@ def lasting_ends(messages: Sequence[Message]) -> list[int]:
     return ends
 
 
-def marked(content: str | list[Json], text_type: str, mark: Json) -> list[Json]:
-    """A message's content as parts, with a cache mark on the last."""
-    parts = [{"type": text_type, "text": content}] if isinstance(content, str) else content
-    return [*parts[:-1], parts[-1] | mark]
+def in_call_order(messages: Sequence[Message]) -> list[Message]:
+    """Results are stored as they finish, but Gemini and chat templates pair them by position."""
+    ordered = list(messages)
+    for start, message in enumerate(messages, 1):
+        if type(message) is AssistantMessage and len(message.calls) > 1:
+            places = {call.id: place for place, call in enumerate(message.calls)}
+            batch = slice(start, start + len(places))
+            ordered[batch] = sorted(
+                ordered[batch], key=lambda m: places.get(getattr(m, "call_id", ""), len(places))
+            )
+    return ordered
 
 
 def thinking_budget(effort: str) -> int:
