@@ -50,6 +50,7 @@ def test_only_the_changing_line_moves_wherever_it_stood(form):
         ("- Billing\n  - limit {}\n- Other", 'Under "- Billing":\n  - limit 2'),
         ("Top.\n```\nsame\n\n{}\n```\nEnd.", "```\nsame\n\n2\n```"),
         ("Top.\n## Tier {}\nNo refunds.\n## Other\nx", "## Tier 2\nNo refunds."),
+        ("- Colours:\n- Size {}\n- Other", "- Size 2"),
         ("A {0}\nsame\nB {0}", "A 2\nB 2"),
     ],
 )

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
+from typing import Literal, NamedTuple
 from zlib import crc32
 
 from msgspec import Struct
@@ -28,71 +29,68 @@ class Block(Struct, gc=False):
     one_off: bool = False
 
 
+class _Scope(NamedTuple):
+    kind: Literal["heading", "tag", "list", "indent"]
+    line: str
+    level: int = 0  # of a heading, or the indentation of a lead-in
+    tag: str = ""
+
+
 class _Outline:
     """What the next line stands under: headings and tags, then lead-ins and indentation."""
 
     def __init__(self, heading: str) -> None:
-        self._open: list[tuple[str, int | str, str]] = []  # kind, level or tag name, line
-        self._last: tuple[int, str] | None = None  # the line before, and its indentation
-        self._lead_in = False  # whether the innermost scope ends at a dedent or a plain line
-        self.under: tuple[str, ...] = ()
-        self.seed = 0
+        self._open: list[_Scope] = []
+        self._placed: tuple[tuple[str, ...], int] = (), 0
+        self._line = ""  # the one before, unless that was a heading or a tag
+        self._indent = 0
+        self._kind: str | None = None
         if heading:
             self.place(heading)
 
     def place(self, text: str) -> tuple[tuple[str, ...], int]:
-        """The headings of this block with their hash. Blocks are given in order."""
+        """What this block stands under, with a hash of that. Blocks are given in order."""
         line = text.lstrip()
         indent = len(text) - len(line)
-        markup = _MARKUP.match(line)
-        last, self._last = self._last, (indent, line)
-        if not (markup or indent or self._lead_in):  # plain prose, by far the most common
-            return self.under, self.seed
+        markup = None if line[:1].isalpha() else _MARKUP.match(line)
         kind = markup.lastgroup if markup else None
+        if self._line and kind == self._kind and indent == self._indent:  # a sibling: most are
+            self._line = line
+            return self._placed
+        depth = len(markup["heading"] or "") if markup else 0
         listed = kind in ("item", "fence")
-        while self._open and self._ends(self._open[-1], indent, listed, markup):
+        while self._open and _ends(self._open[-1], depth, indent, listed):
             self._open.pop()
-        if last and kind != "heading":
-            if indent > last[0]:
-                self._push("indent", last[0], last[1])
-            elif listed and indent == last[0] and last[1].endswith(":"):
-                self._push("list", indent, last[1])
-        placed = self._refresh()
-        if markup and kind in ("heading", "tag"):
-            self._push(kind, markup["tag"] or len(markup["heading"]), line)
-            self._last = None
-        elif markup and kind == "close":
-            names = [level for _, level, _ in self._open]
-            if markup["close"] in names:
-                del self._open[names.index(markup["close"]) :]
-        else:
-            return placed
-        self._refresh()
-        return placed
+        if self._line and not depth:
+            if indent > self._indent:
+                self._push(_Scope("indent", self._line, self._indent))
+            elif listed and (indent, self._kind) == (self._indent, None) and self._line[-1] == ":":
+                self._push(_Scope("list", self._line, indent))
+        under = tuple([scope.line.partition("\n")[0] for scope in self._open])
+        self._placed = under, crc32("\n".join(under).encode())
+        self._line, self._indent, self._kind = line if listed or not kind else "", indent, kind
+        if depth:
+            self._push(_Scope("heading", line, depth))
+        elif markup and kind == "tag":
+            self._push(_Scope("tag", line, tag=markup["tag"]))
+        elif markup and markup["close"] in (tags := [scope.tag for scope in self._open]):
+            del self._open[tags.index(markup["close"]) :]
+        return self._placed
 
-    @staticmethod
-    def _ends(
-        scope: tuple[str, int | str, str], indent: int, listed: bool, markup: re.Match[str] | None
-    ) -> bool:
-        kind, level, _ = scope
-        if isinstance(level, str):
-            return False
-        if markup and markup["heading"]:
-            return kind != "heading" or level >= len(markup["heading"])
-        if kind == "heading":
-            return False
-        return indent < level or (indent == level and not (kind == "list" and listed))
-
-    def _push(self, kind: str, level: int | str, text: str) -> None:
+    def _push(self, scope: _Scope) -> None:
         if len(self._open) < _MAX_DEPTH:
-            self._open.append((kind, level, text.partition("\n")[0]))
+            self._open.append(scope)
 
-    def _refresh(self) -> tuple[tuple[str, ...], int]:
-        under = tuple([line for _, _, line in self._open])
-        if under != self.under:
-            self.under, self.seed = under, crc32("\n".join(under).encode())
-        self._lead_in = bool(self._open) and self._open[-1][0] in ("indent", "list")
-        return self.under, self.seed
+
+def _ends(scope: _Scope, depth: int, indent: int, listed: bool) -> bool:
+    """Whether a line ends `scope`. `depth` is its level if it is a heading."""
+    if scope.kind == "tag":
+        return False
+    if scope.kind == "heading":
+        return 0 < depth <= scope.level
+    if depth or indent < scope.level:
+        return True
+    return indent == scope.level and not (scope.kind == "list" and listed)
 
 
 def _pieces(section: Section) -> Iterator[tuple[str, str]]:

@@ -85,7 +85,7 @@ def _choose(
     for since, cohort in cohorts.items():
         if _rent(cohort) * (now - since) < rewrite_for[since]:
             late |= {block.key: since for block in cohort}
-    _keep_with_headings(blocks, late, now)
+    _keep_with_headings([block for block in blocks if block.key not in led], late, now)
     return late, changed
 
 
