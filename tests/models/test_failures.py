@@ -187,7 +187,7 @@ async def test_a_web_page_is_told_apart():
             await ask(model_at(url, CHAT))
 
 
-def refusing(*words):
+def refusing(*words, saying="Invalid: {}"):
     """A gateway that refuses any request with one of these words."""
     strict, refused = StrictProvider(), []
 
@@ -195,7 +195,7 @@ def refusing(*words):
         text = await request.text()
         if word := next((word for word in words if word in text), None):
             refused.append(word)
-            return web.json_response({"error": {"message": f"Invalid: {word}"}}, status=400)
+            return web.json_response({"error": {"message": saying.format(word)}}, status=400)
         return await strict.handle(request)
 
     return serving(handler), strict, refused
@@ -219,6 +219,31 @@ async def test_refused_reasoning_is_left_out(name, word):
     async with server as url:
         assert await turn(model_at(url, name), [], "CALL a") == ANSWER
     assert refused == [word]
+
+
+@pytest.mark.parametrize(
+    "saying",
+    [
+        "Unsupported parameter: '{}' is not supported with this model.",
+        "Unsupported value: '{}' does not support 0.2 with this model.",
+        "`{}` is deprecated for this model.",
+        "`{}` may only be set to 1 when thinking is enabled.",
+    ],
+)
+async def test_a_refused_temperature_is_left_out_and_reported(caplog, saying):
+    server, _, refused = refusing("temperature", saying=saying)
+    async with server as url:
+        model = model_at(url, "openai:gpt-5.5")
+        for _ in range(2):
+            assert (await ask(model, settings=ModelSettings(temperature=0.2)))[0] == ANSWER
+    assert len(refused) == caplog.text.count("has no setting 'temperature'") == 1
+
+
+async def test_a_temperature_out_of_range_is_an_error():
+    server, _, _ = refusing("temperature", saying="Invalid '{}': decimal above maximum value.")
+    async with server as url:
+        with pytest.raises(ModelError, match="above maximum"):
+            await ask(model_at(url, CHAT), settings=ModelSettings(temperature=9))
 
 
 async def test_a_refusal_of_the_user_s_own_field_is_shown():

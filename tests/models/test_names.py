@@ -133,6 +133,8 @@ def test_ollama_host(monkeypatch, host, url):
         ("anthropic:claude-fable-5-2", True, True),
         ("anthropic:claude-opus-5-5", True, True),
         ("anthropic:claude-sonnet-5", False, False),
+        ("anthropic:claude-sonnet-5-5", False, True),
+        ("anthropic:claude-sonnet-5-6", True, True),
         ("anthropic:claude-haiku-5-5", False, True),
         ("anthropic:claude-opus-4-5-20251101", False, False),
         ("anthropic:claude-opus-7", False, True),
@@ -204,3 +206,12 @@ def test_cost(monkeypatch):
         assert cost_of(unknown, million) is None
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     assert cost_of("openai:gpt-4o-mini", million) is None
+
+
+def test_context_windows_agree_with_the_price_list():
+    from genai_prices.data_snapshot import get_snapshot
+
+    listed = next(p.models for p in get_snapshot().providers if p.id == "anthropic")
+    windows = {m.id: m.context_window for m in listed if m.context_window}
+    assert len(windows) > 20
+    assert {name: resolve_model(f"anthropic:{name}").context_window for name in windows} == windows

@@ -150,6 +150,35 @@ async def test_a_setting_that_an_api_lacks_is_reported_once(provider, caplog):
     assert (provider.seen[0].body["temperature"], provider.seen[0].body["top_p"]) == (0, 0.5)
 
 
+@pytest.mark.parametrize(
+    ("name", "wanted", "sent"),
+    [
+        ("openai:gpt-6.1-sol", "none", '"effort": "low"'),
+        ("openai:gpt-5-mini", "none", '"effort": "minimal"'),
+        ("openai:gpt-5.5", "minimal", '"effort": "low"'),
+        ("anthropic:claude-sonnet-5-6", "none", '"effort": "low"'),
+        ("anthropic:claude-opus-4-8", "minimal", '"effort": "low"'),
+        ("gemini:gemini-flash-latest", "none", '"LOW"'),
+        ("gemini:gemini-3.5-flash", "none", '"MINIMAL"'),
+        ("gemini:gemini-3.8-flash", "max", '"HIGH"'),
+        ("gemini:gemini-2.5-pro", "none", '"thinkingBudget": 1024'),
+    ],
+)
+async def test_an_effort_that_a_model_lacks_becomes_the_nearest(
+    provider, caplog, name, wanted, sent
+):
+    await ask(provider.model(name), settings=ModelSettings(reasoning=wanted))
+    assert sent in json.dumps(provider.seen[0].body)
+    assert f"has no reasoning effort '{wanted}'" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["openai:gpt-6.1-sol", "anthropic:claude-sonnet-5-6"])
+async def test_a_model_that_refuses_a_temperature_is_sent_none(provider, caplog, name):
+    await ask(provider.model(name), settings=ModelSettings(temperature=0, top_p=0.5))
+    assert not provider.seen[0].body.keys() & {"temperature", "top_p"}
+    assert "has no setting 'temperature'" in caplog.text
+
+
 async def test_extra_is_merged_object_by_object(provider):
     extra = {"generationConfig": {"topK": 3}, "systemInstruction": None}
     await ask(provider.model(ONE_PER_API[3]), settings=ModelSettings(seed=1, extra=extra))

@@ -29,10 +29,11 @@ _QUOTA = (
 )
 _TEMPLATE = r"jinja|template|raise_exception|must alternate|at the beginning"
 _LAYOUT = rf"\b(system|developer|roles?|clear_at|anthropic-beta|last message)\b|{_TEMPLATE}"
-_QUIRKS = {  # fields of a profile, and the words of a gateway that does not know them
+_QUIRKS = {  # fields of a profile, and the words of a server that refuses them
     "cache_key": r"prompt_cache_key",
     "breakpoints": r"prompt_cache_(options|breakpoint)|cache_control",
     "allowed_tools": r"allowed_?(tools|function)|tool_choice|tool_removal|tool-changes",
+    "sampling": r"(temperature|top_p)\b.{0,60}(not support|deprecated|may only|cannot both)",
 }
 _REASONING = (
     r"signature|encrypted.content|thinking.{0,3} block|of type .reasoning|item .{0,14}rs_"

@@ -91,7 +91,7 @@ class GeminiModel(RemoteModel):
     def _thinking(self, effort: str) -> Json:
         if self.profile.thinking == "budget":
             return {"thinkingBudget": wire.thinking_budget(effort)}
-        return {"thinkingLevel": "MINIMAL" if effort == "none" else effort.upper()}
+        return {"thinkingLevel": effort.upper()}
 
     def _encode(self, message: Message, native: Any) -> Raw:
         if isinstance(message, ToolResult):

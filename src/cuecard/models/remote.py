@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, LayoutRejectedError, ModelError, ModelUnavailableError
 from cuecard.core.messages import AssistantMessage, Message, ToolSpec
 from cuecard.models.address import AddressedModel
-from cuecard.models.base import Reply, Request
+from cuecard.models.base import ModelSettings, Reply, Request
 from cuecard.models.failures import Rejection
 from cuecard.models.profiles import Profile, profile_for
 from cuecard.models.sse import EventParser
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MAX_ERROR_BYTES = 2**16
 MAX_MESSAGE_CHARACTERS = 1000
+_UNSET = ModelSettings()
 _BRACKET = ord("[")
 _FORGET = "forget reasoning"  # in a run's scratch
 
@@ -50,7 +52,7 @@ class RemoteModel(AddressedModel):
 
     provider: ClassVar[str]  # the prefix of its name
     api: ClassVar[str]  # the wire format, which providers can share
-    lacks: tuple[str, ...] = ()  # settings that the API does not have
+    lacks: ClassVar[tuple[str, ...]] = ()  # settings that the API does not have
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class RemoteModel(AddressedModel):
         self.profile = profile or profile_for(self.name)
         self.context_window = self.profile.context_window
         self._late_system = self.profile.late_system
+        self._warned: set[str] = set()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -135,14 +138,9 @@ class RemoteModel(AddressedModel):
         return self._endpoint_at(self._path())
 
     async def _open(self, request: Request) -> tuple["Exchange", Reader]:
-        settings = request.settings
-        for name in self.lacks:
-            if getattr(settings, name) not in (None, ()):
-                logger.warning("%s has no setting '%s', so it is left out.", self.name, name)
-                self.lacks = tuple(other for other in self.lacks if other != name)
         while True:
-            profile = self.profile
-            body, reader = self._begin(request)
+            profile, settings = self.profile, self._fitted(request.settings)
+            body, reader = self._begin(replace(request, settings=settings))
             content = msgspec.json.encode(merged(body, settings.extra) if settings.extra else body)
             exchange = await self._endpoint.send(content, settings.timeout, reader.headers)
             response = exchange.response
@@ -159,6 +157,24 @@ class RemoteModel(AddressedModel):
             if not self._gives_way(rejection, request, profile):
                 raise rejection
 
+    def _fitted(self, settings: ModelSettings) -> ModelSettings:
+        """Settings that this model takes, so that one agent can run on any, or fall back to any."""
+        for name in self.lacks if self.profile.sampling else (*self.lacks, "temperature", "top_p"):
+            if getattr(settings, name) != (unset := getattr(_UNSET, name)):
+                settings = replace(settings, **{name: unset})
+                self._warn(f"has no setting '{name}', so it is left out.")
+        if (wanted := settings.reasoning) and (
+            near := self.profile.nearest_effort(wanted)
+        ) != wanted:
+            settings = replace(settings, reasoning=near)
+            self._warn(f"has no reasoning effort '{wanted}', so it gets '{near}'.")
+        return settings
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            logger.warning("%s %s", self.name, text)
+
     def _gives_way(self, rejection: Rejection, request: Request, used: Profile) -> bool:
         """Leave out from now on what was refused, if the call can do without it."""
         if rejection.blames_reasoning and _FORGET not in request.scratch:
@@ -166,7 +182,7 @@ class RemoteModel(AddressedModel):
             return any(getattr(message, "native", None) for message in request.messages)
         if (quirk := rejection.blamed_quirk) and getattr(used, quirk):
             logger.info("%s: the server refuses '%s', so it is left out.", self.name, quirk)
-            self.profile = msgspec.structs.replace(self.profile, **{quirk: False})
+            self.profile = replace(self.profile, **{quirk: False})
             if quirk == "breakpoints":  # without marks, a late message would spoil such a cache
                 self._late_system = False
             return True
