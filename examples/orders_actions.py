@@ -1,6 +1,6 @@
 """The actions of orders.agent. A function has the name of its action or of its target."""
 
-from cuecard.core.errors import ToolError
+from cuecard import ToolError
 
 ORDERS = {
     "A-1001": {"status": "packing", "total": 42.5, "warehouse_note": "Shelf 12"},

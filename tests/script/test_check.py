@@ -191,3 +191,20 @@ def test_checking_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "cuecard.script.checker" in loaded
     assert not {"asyncio", "yaml", "cuecard.runtime", "cuecard.tools"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        (["instructions: |", "  Hi.", "  if @variables.n > 1:"], "line it up"),
+        (["instructions: ->", "  | Hi.", "    set @variables.n = 1"], "line it up"),
+        (["instructions: ->", "  | Hi.", "    transition to @topic.main"], "line it up"),
+        (["actions:", "  ask: @topic.main", "    set @variables.n = @outputs.n"], "always None"),
+    ],
+)
+def test_a_statement_that_would_do_nothing_gets_a_warning(lines, said):
+    head = "variables:\n  n: mutable number\nstart_agent main:\n  reasoning:\n"
+    script = check(head + "".join(f"    {line}\n" for line in lines))
+    assert [(d.line, d.severity) for d in script.diagnostics if said in d.message] == [
+        (7, "warning")
+    ]

@@ -8,6 +8,7 @@ import pytest
 from cuecard import Agent, ApprovalRequiredError, Runner, ToolContext, tool
 from cuecard.core.errors import LimitError, StateError
 from cuecard.core.files import FileError
+from cuecard.core.state import to_json
 from cuecard.script import ScriptError, load_script
 from cuecard.testing import ScriptedModel, call
 from tests.script.helpers import EXAMPLES, offered, state_of
@@ -507,3 +508,112 @@ async def test_an_unbound_target_is_served_by_an_mcp_tool_of_its_name(script, tm
     await runner.run("a", session_id="s")
     assert (await state_of(runner))["n"] == 7
     assert offered(model.requests[0]) == []
+
+
+def reported(events):
+    return [
+        (e.name, e.arguments) if e.type == "tool_call" else (e.name, e.status)
+        for e in events
+        if e.type in ("tool_call", "tool_result")
+    ]
+
+
+async def test_each_action_is_reported_once_whoever_runs_it(script):
+    body = """
+        before_reasoning:
+            run @actions.count
+        reasoning:
+            actions:
+                count: @actions.count
+                    with step = 2
+                    run @actions.count
+                        with step = 3
+    """
+
+    @tool
+    def served(step: int):
+        return step
+
+    runner, _ = start(script(body, actions={"count": served}), call("count"), "ok")
+    assert reported([event async for event in runner.stream("a")]) == [
+        *[("count", '{"step":1}'), ("count", "done")],
+        *[("count", "{}"), ("count", '{"step":3}'), ("count", "done"), ("count", "done")],
+    ]
+
+
+@pytest.mark.parametrize(("yes", "status"), [(True, "done"), (False, "denied")])
+async def test_a_pause_repeats_no_report(script, yes, status):
+    body = "before_reasoning:\n  run @actions.count\n  run @actions.erase"
+    runner, _ = start(script(body, actions={"count": {"n": 1}, "erase": {}}), "ok")
+    events = [event async for event in runner.stream("a", session_id="s")]
+    answer = {events[-1].call_id: yes}
+    events += [event async for event in runner.stream(session_id="s", approvals=answer)]
+    assert reported(events)[1:] == [("count", "done"), ("erase", "{}"), ("erase", status)]
+
+
+async def test_a_run_that_fails_the_turn_is_reported(script):
+    agent = script("before_reasoning:\n  run @actions.count", actions={"count": lambda: 1 / 0})
+    events = []
+    with pytest.raises(ScriptError):
+        async for event in Runner(agent, model=ScriptedModel()).stream("a"):
+            events.append(event)
+    assert reported(events)[1:] == [("count", "failed")]
+
+
+async def test_a_hook_can_call_a_tool_whose_values_are_not_json():
+    @tool
+    def echo(value):
+        return value
+
+    async def hook(ctx):
+        for value in ("\udc80", ["\udc80"], object()):
+            assert await ctx.call_tool(echo, {"value": value}) is value
+
+    runner, _ = start(Agent("a", before_reasoning=hook), "ok")
+    events = [event async for event in runner.stream("a")]
+    assert len(reported(events)) == 6
+    assert to_json(events)
+
+
+async def test_the_callback_of_a_transition_goes_on_after_a_run(script):
+    body = """
+        reasoning:
+            actions:
+                go: @utils.transition to @topic.other
+                    run @actions.count
+                    set @variables.text = "after"
+    """
+    runner, model = start(script(body, actions={"count": {"n": 1}}), call("go"), "ok")
+    await runner.run("a", session_id="s")
+    assert ((await state_of(runner))["text"], model.requests[1].agent) == ("after", "other")
+
+
+@pytest.mark.parametrize("second", ["ask", "go"])
+async def test_no_call_overtakes_the_callback_of_a_delegation(script, second):
+    body = """
+        reasoning:
+            actions:
+                ask: @topic.other
+                    set @variables.n = @variables.n + 1
+                go: @utils.transition to @topic.other
+    """
+    runner, model = start(script(body), [call("ask"), call(second)], "Asked", "ok")
+    assert await runner.run("a", session_id="s") == "ok"
+    assert (await state_of(runner))["n"] == 1
+    assert "Read the result of 'ask' first" in model.requests[-1].messages[-1].text
+
+
+async def test_a_declared_default_fills_what_the_model_leaves_out(script):
+    body = "reasoning:\n  actions:\n    go: @actions.count\n      with step = ..."
+    agent = script(body, actions={"count": lambda step: step})
+    runner, model = start(agent, call("go"), call("go", step=5), "ok")
+    await runner.run("a")
+    assert [r.messages[-1].text for r in model.requests[1:]] == ['{"n":1}', '{"n":5}']
+
+
+async def test_text_that_looks_like_json_can_be_the_only_output(script):
+    head = HEAD.replace("n: number\n", "n: string\n")
+    body = "before_reasoning:\n  run @actions.count\n    set @variables.text = @outputs.n"
+    runner, _ = start(script(body, head=head, actions={"count": lambda: '{"a": 1}'}), "ok")
+    await runner.run("a", session_id="s")
+    assert (await state_of(runner))["text"] == '{"a": 1}'

@@ -10,7 +10,7 @@ import msgspec
 
 from cuecard.context.base import Parts
 from cuecard.core.errors import ConfigError, SessionError, ToolError
-from cuecard.core.events import ApprovalEvent
+from cuecard.core.events import ApprovalEvent, ToolCallEvent, ToolResultEvent
 from cuecard.core.functions import MaybeAwaitable, settle
 from cuecard.core.messages import ToolStatus
 from cuecard.core.state import to_json, to_text
@@ -40,6 +40,8 @@ class RunContext(ToolContext):
     _turn: Turn
     _calls: int = 0
     _is_hook: bool = False
+    _is_inner: bool = False  # of a tool that code called
+    _tool_name: str = ""
 
     async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
         if self.explaining:
@@ -47,6 +49,7 @@ class RunContext(ToolContext):
         turn, arguments = self._turn, arguments or {}
         self._calls += 1
         inner = context_for(turn, f"{self.call_id}.{self._calls}")
+        inner._is_inner = True
         key = f"{inner.call_id} {tool.name}"
         if key not in turn.replay.results:
             try:
@@ -58,13 +61,27 @@ class RunContext(ToolContext):
                 raise
             except Exception as error:
                 turn.replay.results[key] = describe_failure(error)
+                self._report(inner.call_id, tool, arguments, *turn.replay.results[key])
                 raise
             turn.replay.results[key] = "done", value
+            self._report(inner.call_id, tool, arguments, "done", value)
             self.outcome = inner.outcome or self.outcome
         status, value = turn.replay.results[key]
         if status != "done":
             raise (ToolDeniedError if status == "denied" else ToolError)(value)
         return value
+
+    def _report(
+        self, call_id: str, tool: Tool, arguments: Arguments, status: ToolStatus, result: Any
+    ) -> None:
+        """Both events come once the call is over, so a call that pauses is reported once."""
+        # A tool that begins by calling one of its own name only wraps it, as a script's tool does.
+        wrapped = tool.name == self._tool_name and call_id == f"{self.call_id}.1"
+        if not (wrapped or self._is_inner):
+            self.events += [
+                ToolCallEvent(self.agent_name, call_id, tool.name, _shown(arguments)),
+                ToolResultEvent(self.agent_name, call_id, tool.name, _shown(result), status),
+            ]
 
     async def find_tool(self, name: str) -> Tool | None:
         parts = Parts()
@@ -72,6 +89,14 @@ class RunContext(ToolContext):
             if member.mcp:
                 await member.mcp.contribute(self, parts)
         return next((tool for tool in parts.tools if tool.name == name), None)
+
+
+def _shown(value: Any) -> str:
+    """A value that was meant for code, which need not have a JSON form or be valid Unicode."""
+    try:
+        return to_text(value).encode(errors="replace").decode()
+    except (ValueError, RecursionError):
+        return ascii(value)
 
 
 def context_for(turn: Turn, call_id: str = "") -> RunContext:
@@ -112,7 +137,8 @@ async def confirm(turn: Turn, tool: Tool, arguments: Arguments, call_id: str) ->
         raise ToolDeniedError(DENIED)
 
 
-async def invoke(turn: Turn, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
+async def invoke(turn: Turn, tool: Tool, arguments: Arguments, context: RunContext) -> Any:
+    context._tool_name = tool.name
     seconds = tool.timeout or turn.policy.tool_timeout
     token = outer_suffix.set(turn.suffix)
     deadline = asyncio.timeout(None if seconds == float("inf") else seconds)
@@ -175,8 +201,10 @@ async def run_hook(
             value = await settle(hook(context, *arguments))
     except Paused:
         raise  # it keeps its id for its second run
-    except BaseException:
+    except BaseException as error:
         turn.progress.hooks_run += 1
+        if isinstance(error, Exception):
+            await turn.flush()  # what it did before it failed
         raise
     turn.progress.hooks_run += 1
     await turn.flush()

@@ -38,8 +38,7 @@ class _Mock(NamedTuple):
 
 def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -> Tool:
     """A tool that takes an action's inputs and gives its outputs, each of its declared type."""
-    where = source.where(action.at)
-    names = list(filter(None, [action.target, action.target.partition("://")[2], action.name]))
+    where, names = source.where(action.at), action.names
 
     async def unbound(arguments: Arguments, context: ToolContext) -> Any:
         for name in names:
@@ -53,8 +52,7 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
                 "with --mock-actions."
             )
         context.notice("mock_action", f"{where}: '{action.name}' gave mock outputs.")
-        samples = {name: sample(output.type, name) for name, output in action.outputs.items()}
-        return _Mock({"mock": True} | samples)
+        return _Mock({"mock": True} | samples(action))
 
     implementation: Implementation = unbound
     if key := next((name for name in names if name in given), None):
@@ -67,14 +65,7 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
         result = await implementation(arguments, context)
         if isinstance(result, _Mock):
             return result.outputs
-        try:
-            outputs = _outputs(action, result)
-        except (TypeError, ValueError) as error:
-            raise ScriptError(f"{where}: '{action.name}' ran, but {error}.") from None
-        if action.outputs and result and not outputs:
-            declared = ", ".join(action.outputs)
-            context.notice("no_outputs", f"{where}: '{action.name}' gave none of: {declared}.")
-        return outputs
+        return outputs_of(action, where, result, context)
 
     return Tool(
         name=action.name,
@@ -85,10 +76,26 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
     )
 
 
-def sample(declared: str, name: str) -> Any:
+def outputs_of(action: Action, where: str, result: Any, context: ToolContext) -> Outputs:
+    """What an implementation returned, as the action's outputs."""
+    try:
+        outputs = _outputs(action, result)
+    except (TypeError, ValueError) as error:
+        raise ScriptError(f"{where}: '{action.name}' ran, but {error}.") from None
+    if action.outputs and result and not outputs:
+        declared = ", ".join(action.outputs)
+        context.notice("no_outputs", f"{where}: '{action.name}' gave none of: {declared}.")
+    return outputs
+
+
+def samples(action: Action) -> Outputs:
+    return {name: _sample(output.type, name) for name, output in action.outputs.items()}
+
+
+def _sample(declared: str, name: str) -> Any:
     kind, item = split_type(declared)
     if kind == "array":
-        return [sample(item, name)]
+        return [_sample(item, name)]
     return _SAMPLES.get(declared) or _SAMPLES.get(kind) or f"[mock {name}]"
 
 
@@ -136,7 +143,8 @@ def _of_function(action: Action, function: Callable[..., Any]) -> Implementation
     async def call(arguments: Arguments, context: ToolContext) -> Any:
         values = {name: arguments.get(inputs.get(name, name)) for name in named}
         own = {name: value for name, value in values.items() if name in needed or value is not None}
-        return await wrapped.run((arguments if takes_any else {}) | _parsed(wrapped, own), context)
+        rest = {plain_name(name): value for name, value in arguments.items() if takes_any}
+        return await wrapped.run(rest | _parsed(wrapped, own), context)
 
     return call
 
@@ -148,12 +156,19 @@ def _parsed(served: Tool, arguments: Arguments) -> Arguments:
         raise ToolError(f"'{served.name}' was not run, since an input is wrong: {error}") from None
 
 
+def _is_text(action: Action, parsed: Outputs) -> bool:
+    """Whether text that parses as an object is the value of the only output, and no mapping."""
+    kinds = [split_type(output.type)[0] for output in action.outputs.values()]
+    return kinds in (["string"], ["object"]) and parsed.keys().isdisjoint(action.outputs)
+
+
 def _outputs(action: Action, result: Any) -> Outputs:
     """Only what is declared, if anything is: the rest was never meant for the script or a model."""
     value = msgspec.json.decode(to_json(result))
     if value is None:
         return {}
-    if not isinstance(outputs := decoded(value), dict):  # an MCP tool answers in text
+    outputs = decoded(value)  # an MCP tool answers in text
+    if not isinstance(outputs, dict) or (isinstance(value, str) and _is_text(action, outputs)):
         if len(action.outputs) > 1:
             raise ValueError(f"gave one value. Return a mapping of: {', '.join(action.outputs)}")
         outputs = {next(iter(action.outputs), "result"): value}

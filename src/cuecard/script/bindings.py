@@ -14,7 +14,7 @@ from cuecard.script.actions import plain_name
 from cuecard.script.interpreter import Interpreter, Reader, Scope, variables_of
 from cuecard.script.tree import Binding, Call, Declaration
 from cuecard.script.values import convert, schema_of
-from cuecard.tools.base import Arguments, Delegate, Tool, ToolContext
+from cuecard.tools.base import Arguments, Delegate, Tool, ToolContext, ToolDeniedError
 
 _UTILS = {
     "setVariables": "Save what the user has said. Leave out what they have not.",
@@ -40,6 +40,9 @@ def tool_for(scope: Scope, binding: Binding) -> Tool:
 
     async def run(arguments: Arguments, context: ToolContext) -> str:
         interpreter = Interpreter(scope, context)
+        # A delegation's callback runs before the next model call, and nothing may overtake it.
+        if waiting := interpreter.notes["returning"].get(scope.topic.name):
+            raise ToolDeniedError(f"Not run. Read the result of '{waiting}' first, then try again.")
         given = {asked[name].name: value for name, value in arguments.items() if name in asked}
         result = await _perform(interpreter, binding, interpreter.inputs(call, declared) | given)
         if declared and (ignored := arguments.keys() - asked.keys()):
@@ -84,7 +87,8 @@ async def _perform(interpreter: Interpreter, binding: Binding, inputs: Arguments
             result = to_text(shown)
     elif target.namespace != "utils":
         context.outcome = Delegate(scope.agent_name(target), to_text(inputs or None))
-        interpreter.notes["returning"][scope.topic.name] = binding.name
+        if binding.call.then:
+            interpreter.notes["returning"][scope.topic.name] = binding.name
         return result
     elif binding.to:
         context.transfer(name := scope.agent_name(binding.to))

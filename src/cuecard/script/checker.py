@@ -31,7 +31,12 @@ SYSTEM_VARIABLES = ("user_input", "last_reply", "current_modality", "current_con
 UTILS = ("transition", "setVariables", "escalate", "end_session")
 
 _VALUES = ("variables", "outputs", "system_variables", "knowledge", "actions")
+_NO_OUTPUTS = Action("", 0)  # under a utility or a delegation
 _MISTYPED = re.compile(r"\{[{$!\s]{0,3}(@\w{1,40}\.)?(\w{1,80})\s{0,3}\}\}?")
+_SWALLOWED = re.compile(
+    r"^ *+((?:set|run|transition to) @\w++\.\w++(?: *+=.*+)?|if @variables\..*:)$",
+    re.MULTILINE,
+)
 
 
 def check(text: str, file: str = "<script>") -> Script:
@@ -152,6 +157,8 @@ class _Checker:
             if declared.required and not (declared.default or declared.name in call.arguments):
                 message = f"{target} requires {quote(declared.name)}. Add it in a 'with'."
                 self.source.warning(target.at, message)
+        if callee and target.namespace != "actions":
+            callee = _NO_OUTPUTS
         self.statements(call.then, callee or Action(target.name, target.at), prompt)
 
     def callee(self, target: Reference, by_model: bool) -> Action | None:
@@ -208,18 +215,25 @@ class _Checker:
                 if found[1] or found[2] in self.script.variables:
                     self.used.add(found[2])
                     meant = f"{{!{found[1] or '@variables.'}{found[2]}}}"
-                    at = self.source.text.find(found[0], text.at, text.at + 10_000)
-                    message = f"{quote(found[0])} is sent as it is written. Did you mean '{meant}'?"
-                    self.source.warning(max(at, text.at), message)
+                    self.sent_as_text(text, found[0], f"Did you mean '{meant}'?")
+            for found in _SWALLOWED.finditer(part):
+                self.sent_as_text(text, found[1], "To run it, line it up with a '|' under '->'.")
+
+    def sent_as_text(self, text: Text, written: str, hint: str) -> None:
+        at = max(self.source.text.find(written, text.at, text.at + 10_000), text.at)
+        self.source.warning(at, f"{quote(written)} is sent as it is written. {hint}")
 
     def expression(self, node: Expression | None, outputs: Action | None) -> None:
-        for reference in references(node):
+        for reference in _references(node):
             match reference.namespace:
                 case "variables":
                     self.read(reference)
                 case "outputs" if outputs is None:
                     message = "@outputs exists only under a 'run' or a tool. Indent this there."
                     self.source.error(reference.at, message)
+                case "outputs" if outputs is _NO_OUTPUTS:
+                    message = f"Only an action has outputs, so {reference} is always None."
+                    self.source.warning(reference.at, message)
                 case "outputs":
                     if outputs and outputs.outputs:
                         self.defined(reference, outputs.outputs, f"as an output of {outputs.name}")
@@ -267,9 +281,9 @@ class _Checker:
                 self.source.warning(variable.at, f"'{variable.name}' is never used. Remove it.")
 
 
-def references(node: Expression | None) -> Iterator[Reference]:
+def _references(node: Expression | None) -> Iterator[Reference]:
     if isinstance(node, Reference):
         yield node
     elif isinstance(node, Operation):
         for operand in node.operands:
-            yield from references(operand)
+            yield from _references(operand)

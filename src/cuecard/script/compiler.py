@@ -29,9 +29,9 @@ from cuecard.script.tree import (
     Language,
     Reference,
     Script,
-    Statement,
     Text,
     Transition,
+    walk,
 )
 from cuecard.script.values import convert
 from cuecard.tools.base import Tool, ToolContext
@@ -152,7 +152,7 @@ class _Topic:
 
     def _collecting_tools(self) -> Iterator[Binding]:
         topic = self.topic
-        asked = [s.variable for s in _walk(topic.instructions) if isinstance(s, Collect)]
+        asked = [s.variable for s in walk(topic.instructions) if isinstance(s, Collect)]
         if not asked:
             return
         at = asked[0].at
@@ -170,24 +170,11 @@ class _Topic:
 
     def _branches(self) -> Iterator[Branch]:
         """Those of statements. The runtime finds the routes and guards of tools by itself."""
-        topic = self.topic
-        blocks = [topic.before_reasoning, topic.instructions, topic.after_reasoning]
-        for block in (*blocks, *[binding.call.then for binding in topic.tools.values()]):
-            for statement in _walk(block):
-                if isinstance(statement, Transition):
-                    yield self.scope.branch(statement)
-                elif isinstance(statement, If):
-                    yield from (self.scope.branch(condition) for condition, _ in statement.arms)
-
-
-def _walk(statements: list[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, Call):
-            yield from _walk(statement.then)
-        elif isinstance(statement, If):
-            for _, body in statement.arms:
-                yield from _walk(body)
+        for statement in self.topic.statements():
+            if isinstance(statement, Transition):
+                yield self.scope.branch(statement)
+            elif isinstance(statement, If):
+                yield from (self.scope.branch(condition) for condition, _ in statement.arms)
 
 
 def _system(script: Script, text: Text | None) -> SystemPromptConfig:

@@ -65,7 +65,7 @@ class TurnNotes(TypedDict):
     turn: int
     routed: bool  # a topic other than the start was entered
     declined: dict[str, str]  # each call that the user refused, and its action's name
-    returning: dict[str, str]  # for each topic that waits for a delegate, the tool that it called
+    returning: dict[str, str]  # by topic, the delegation whose callback has yet to run
     guessing: bool  # `explain` left an action out, so some values are unknown
 
 
@@ -143,12 +143,10 @@ class Interpreter(Reader):
         self.collecting = False
         self._declined = dict(self.notes["declined"])
 
-    async def run(self, statements: list[Statement]) -> bool:
-        """True if the statements left the topic."""
-        left = await self._block(statements)
+    async def run(self, statements: list[Statement]) -> None:
+        await self._block(statements)
         # Only now: a block that a confirmation paused must make the same calls when it runs again.
         self.notes["declined"] = dict(self._declined)
-        return left
 
     def prompt(self) -> Section:
         said = [index for index, (_, pieces) in enumerate(self.lines) if pieces]
@@ -160,7 +158,7 @@ class Interpreter(Reader):
         """The inputs that the script itself gives: bound values, then declared defaults."""
         given: dict[str, tuple[Expression | None, int]] = {
             **{name: (each.default, each.at) for name, each in declared.items()},
-            **{name: (each.value, each.at) for name, each in call.arguments.items()},
+            **{name: (each.value, each.at) for name, each in call.arguments.items() if each.value},
         }
         return {
             name: self.typed(declared[name], self.spend(self.value(value), at), at)
@@ -175,6 +173,7 @@ class Interpreter(Reader):
             raise self.failure(at, str(error).rstrip(".")) from None
 
     async def _block(self, statements: list[Statement]) -> bool:
+        """True if the statements left the topic."""
         for statement in statements:
             try:
                 if await self._statement(statement):
@@ -212,7 +211,8 @@ class Interpreter(Reader):
         return False
 
     async def _call(self, call: Call) -> bool:
-        target, outer = call.target, self.outputs
+        # A tool that transitions has its outcome already, and its callback still runs to the end.
+        target, outer, settled = call.target, self.outputs, self.context.outcome
         outputs: Outputs | None = {}
         if target.namespace == "actions":
             outputs = await self._action(call)
@@ -227,7 +227,7 @@ class Interpreter(Reader):
             return False
         self.outputs = outputs
         try:
-            return await self._block(call.then) or self.context.outcome is not None
+            return await self._block(call.then) or self.context.outcome is not settled
         finally:
             self.outputs = outer
 

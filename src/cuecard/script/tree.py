@@ -1,5 +1,6 @@
 """What a parsed script is made of. Each `at` is a place in its `Source`."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,6 +13,9 @@ TOPIC_KEYWORDS = ("start_agent", "topic", "subagent")
 
 class Constant(Struct, frozen=True):
     value: Any
+
+    def __str__(self) -> str:
+        return repr(self.value)
 
 
 class Reference(Struct, frozen=True):
@@ -31,6 +35,9 @@ class Operation(Struct, frozen=True):
     at: int
     depth: int
 
+    def __str__(self) -> str:
+        return f"{self.operator}({', '.join(map(str, self.operands))})"
+
 
 Expression = Constant | Reference | Operation
 
@@ -40,6 +47,9 @@ class Text(Struct, frozen=True):
 
     parts: tuple[str | Expression, ...]
     at: int
+
+    def __str__(self) -> str:
+        return "".join([part if isinstance(part, str) else f"{{!{part}}}" for part in self.parts])
 
 
 class Set(Struct, frozen=True):
@@ -84,6 +94,17 @@ class Call(Struct):
 Statement = Text | Set | Transition | If | Collect | Call
 
 
+def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """Each statement, and all those under it."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Call):
+            yield from walk(statement.then)
+        elif isinstance(statement, If):
+            for _, body in statement.arms:
+                yield from walk(body)
+
+
 class Binding(Struct):
     """An entry of `reasoning.actions`: a tool that the model is offered."""
 
@@ -119,6 +140,11 @@ class Action(Struct):
     outputs: dict[str, Declaration] = {}
     confirm: bool = False
 
+    @property
+    def names(self) -> list[str]:
+        """What the host can call it, the most exact first."""
+        return list(filter(None, [self.target, self.target.partition("://")[2], self.name]))
+
 
 class Topic(Struct):
     name: str
@@ -131,6 +157,11 @@ class Topic(Struct):
     instructions: list[Statement] = []
     tools: dict[str, Binding] = {}
     after_reasoning: list[Statement] = []
+
+    def statements(self) -> Iterator[Statement]:
+        """All of them at any depth, with what each tool does."""
+        calls = [binding.call for binding in self.tools.values()]
+        return walk([*self.before_reasoning, *self.instructions, *self.after_reasoning, *calls])
 
 
 class Language(Struct, frozen=True):

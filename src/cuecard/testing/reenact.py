@@ -22,7 +22,7 @@ from cuecard.core.state import to_text
 from cuecard.models.base import Model, Reply, Request
 from cuecard.runtime import planning
 from cuecard.runtime.runner import HUMAN
-from cuecard.script.actions import sample
+from cuecard.script.actions import samples
 from cuecard.script.tree import Call, If, Reference, Set, Statement
 from cuecard.testing.conversation import Conversation
 from cuecard.testing.format import Expect, ExpectedCall, Mock, Scenario, ScriptedCall, Turn, Values
@@ -123,7 +123,7 @@ class Reenactment(Conversation):
     def _outputs(self, action: ScriptAction) -> Values:
         """What the model was not shown: as the variables ended up that took it, or a sample."""
         topic, declared = action.topic, action.action.outputs
-        outputs = {name: sample(output.type, name) for name, output in declared.items()}
+        outputs = samples(action.action)
         blocks = [*topic.before_reasoning, *topic.instructions, *topic.after_reasoning]
         for call in _calls([*blocks, *[binding.call for binding in topic.tools.values()]]):
             for step in call.then if call.target.name == action.name else ():
