@@ -74,6 +74,7 @@ def check_closed(schema, all_required):
             check_closed(inner, all_required)
     elif isinstance(schema, dict):
         assert "default" not in schema, "strict schemas take no defaults"
+        assert "$ref" not in schema or len(schema) == 1, "$ref cannot have keywords"
         assert "enum" not in schema or "type" in schema, "schema must have a 'type' key"
         if schema.get("type") == "object":
             assert schema.get("additionalProperties") is False, "objects must be closed"
@@ -311,6 +312,8 @@ class StrictProvider:
             assert config["mode"] == ("VALIDATED" if only else "NONE")
             assert set(only) <= set(seen.tools)
             seen.tools = only
+        schemas = json.dumps([body.get("tools"), body["generationConfig"]])
+        assert not re.search(r'"const": |"\$ref": "[^"]*", |, "\$ref": ', schemas), "unsupported"
         assert contents[0]["role"] == contents[-1]["role"] == "user"
         for content in contents:
             parts, seen.asked = content["parts"], ""

@@ -43,12 +43,12 @@ class AnthropicModel(RemoteModel):
         return present(**{"anthropic-version": "2023-06-01", "x-api-key": key or None})
 
     def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
-        return self.profile.strict_schema and _answer_format(schema) is not None
+        return self.profile.strict_schema and schemas.for_claude(schema) is not None
 
     def _begin(self, request: Request) -> tuple[Json, Reader]:
         settings, marking = request.settings, self.profile.breakpoints
         sent, allowed = self._tools(request) if self._late_system else (request.offered, None)
-        tools = wire.encode_tools(sent, self.api, _tool)
+        tools = self._encode_tools(sent)
         system = [raw({"type": "text", "text": request.system})] if request.system.strip() else []
         hidden = sorted({tool.name for tool in sent} - set(allowed)) if allowed is not None else []
 
@@ -70,7 +70,7 @@ class AnthropicModel(RemoteModel):
         )
         body |= self._thinking(settings.reasoning, body["max_tokens"], transcript.may_think)
         if (schema := request.output_schema) and self._enforces(schema, sent):
-            body.setdefault("output_config", {})["format"] = _answer_format(schema)
+            body.setdefault("output_config", {})["format"] = schemas.for_claude(schema)
         reader = AnthropicReader(self.name, binding)
         if transcript.betas:
             betas = [*sorted(transcript.betas), self._headers.get("anthropic-beta")]
@@ -86,6 +86,9 @@ class AnthropicModel(RemoteModel):
             return {"thinking": {"type": "disabled"}}
         budget = max(1024, min(wire.thinking_budget(effort), max_tokens * 3 // 4))
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+    def _tool(self, described: Json, parameters: Json) -> Json:
+        return described | {"input_schema": parameters}
 
     def _encode(self, message: Message, native: Any) -> Raw:
         if isinstance(message, ToolResult):
@@ -201,10 +204,6 @@ def _marked(blocks: Raw) -> Raw:
     return Raw(bytes(blocks)[:-1] + b',"cache_control":{"type":"ephemeral"}}')
 
 
-def _tool(tool: ToolSpec) -> Json:
-    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-
-
 def _tool_change(name: str, removed: bool) -> Json:
     kind = "tool_removal" if removed else "tool_addition"
     return {"type": kind, "tool": {"type": "tool_reference", "name": name}}
@@ -215,8 +214,3 @@ def _image(image: Image) -> Json:
     if inline := wire.inline_image(image.url):
         source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
     return {"type": "image", "source": source}
-
-
-def _answer_format(schema: Json) -> Json | None:
-    closed = None if schemas.is_recursive(schema) else schemas.closed(schema)
-    return closed and {"type": "json_schema", "schema": closed}

@@ -85,7 +85,7 @@ class ChatModel(OpenAIModel):
         effort = settings.reasoning
         tools, allowed = self._tools(request)
         if tools:
-            body["tools"] = wire.encode_tools(tools, self.api, _tool)
+            body["tools"] = self._encode_tools(tools)
             effort = effort or ("none" if profile.tools_stop_reasoning else None)
         if allowed is not None:
             named = [{"type": "function", "function": {"name": name}} for name in allowed]
@@ -93,7 +93,7 @@ class ChatModel(OpenAIModel):
             body["tool_choice"] = choice if allowed else "none"
         # A server that holds every token to a schema leaves the model no way to call a tool.
         if request.output_schema and (profile.schema_with_tools or not tools):
-            answer = schemas.openai_format(request.output_schema, profile.strict_schema)
+            answer = schemas.for_openai(request.output_schema, profile.strict_schema)
             body["response_format"] = {"type": "json_schema", "json_schema": answer}
         body |= present(
             temperature=settings.temperature,
@@ -113,6 +113,9 @@ class ChatModel(OpenAIModel):
         if self.profile.alternating:
             request = replace(request, messages=_alternating(request))
         return super()._messages(request)
+
+    def _tool(self, described: Json, parameters: Json) -> Json:
+        return {"type": "function", "function": described | {"parameters": parameters}}
 
     def _given(self, message: Message) -> Json:
         if isinstance(message, ToolResult):
@@ -162,11 +165,6 @@ class OpenRouterModel(ChatModel):
     def _mark(self) -> Json:
         claude = self.model_id.startswith("anthropic/")
         return {"cache_control": {"type": "ephemeral"}} if claude else super()._mark()
-
-
-def _tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
 
 
 def _call(call: ToolCall) -> Json:

@@ -21,7 +21,7 @@ from cuecard.core.messages import (
     Usage,
     UserMessage,
 )
-from cuecard.models import wire
+from cuecard.models import schemas, wire
 from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection, declined
 from cuecard.models.outline import CALL, Outline, filled, plain
@@ -79,19 +79,22 @@ class GeminiModel(RemoteModel):
             body["systemInstruction"] = raw({"parts": [{"text": request.system}]})
         tools, allowed = self._tools(request)
         if tools:
-            body["tools"] = [{"functionDeclarations": wire.encode_tools(tools, self.api, _tool)}]
+            body["tools"] = [{"functionDeclarations": self._encode_tools(tools)}]
         if allowed is not None:
             only = {"mode": "VALIDATED", "allowedFunctionNames": allowed}
             body["toolConfig"] = {"functionCallingConfig": only if allowed else {"mode": "NONE"}}
         if (schema := request.output_schema) and self._enforces(schema, tools):
             config["responseMimeType"] = "application/json"
-            config["responseJsonSchema"] = schema
+            config["responseJsonSchema"] = schemas.for_gemini(schema)
         return body, _Reader(self.name)
 
     def _thinking(self, effort: str) -> Json:
         if self.profile.thinking == "budget":
             return {"thinkingBudget": wire.thinking_budget(effort)}
         return {"thinkingLevel": effort.upper()}
+
+    def _tool(self, described: Json, parameters: Json) -> Json:
+        return described | {"parametersJsonSchema": schemas.for_gemini(parameters)}
 
     def _encode(self, message: Message, native: Any) -> Raw:
         if isinstance(message, ToolResult):
@@ -113,11 +116,6 @@ class GeminiModel(RemoteModel):
             else:
                 parts.append(present(text=part) | fields)
         return wire.several(parts)
-
-
-def _tool(tool: ToolSpec) -> Json:
-    described = {"name": tool.name, "description": tool.description}
-    return {**described, "parametersJsonSchema": tool.parameters}
 
 
 def _image(image: Image) -> Json:

@@ -17,8 +17,9 @@ from cuecard.models.address import AddressedModel
 from cuecard.models.base import ModelSettings, Reply, Request
 from cuecard.models.failures import Rejection
 from cuecard.models.profiles import Profile, profile_for
+from cuecard.models.schemas import for_tool
 from cuecard.models.sse import EventParser
-from cuecard.models.wire import Json, merged
+from cuecard.models.wire import Json, merged, raw
 
 if TYPE_CHECKING:
     from cuecard.models.transport import Endpoint, Exchange
@@ -87,6 +88,10 @@ class RemoteModel(AddressedModel):
     @abstractmethod
     def _encode(self, message: Message, native: Any) -> Raw:
         """A message's wire form, with the data of its `Native` if that is to be sent back."""
+
+    @abstractmethod
+    def _tool(self, described: Json, parameters: Json) -> Json:
+        """A tool's wire form. `described` has its name and description."""
 
     def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
         """Whether the API both holds an answer to this schema and shows it to the model."""
@@ -204,6 +209,14 @@ class RemoteModel(AddressedModel):
         if len(offered) < len(request.tools) and self.profile.allowed_tools:
             return request.tools, [tool.name for tool in offered]
         return offered, None
+
+    def _encode_tools(self, tools: Sequence[ToolSpec]) -> list[Raw]:
+        """Each tool is encoded once in its life."""
+        for tool in tools:
+            if self.api not in tool.__dict__:
+                described = {"name": tool.name, "description": tool.description}
+                tool.__dict__[self.api] = raw(self._tool(described, for_tool(tool.parameters)))
+        return [tool.__dict__[self.api] for tool in tools]
 
     def _history(self, request: Request) -> list[Raw]:
         api, form, native = self.api, self._form, self._native

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from cuecard.core.messages import Message, ToolCall, ToolResult, ToolSpec, Usage, UserMessage
+from cuecard.core.messages import Message, ToolCall, ToolResult, Usage, UserMessage
 from cuecard.models import schemas, wire
 from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection, declined
@@ -42,15 +42,19 @@ class ResponsesModel(OpenAIModel):
             body["include"] = ["reasoning.encrypted_content"]
         tools, allowed = self._tools(request)
         if tools:
-            body["tools"] = wire.encode_tools(tools, self.api, _tool)
+            body["tools"] = self._encode_tools(tools)
         if allowed is not None:
             named = [{"type": "function", "name": name} for name in allowed]
             choice = {"type": "allowed_tools", "mode": "auto", "tools": named}
             body["tool_choice"] = choice if allowed else "none"
         if request.output_schema:
-            answer = schemas.openai_format(request.output_schema, profile.strict_schema)
+            answer = schemas.for_openai(request.output_schema, profile.strict_schema)
             body["text"] = {"format": {"type": "json_schema", **answer}}
         return body, _Reader(self.name)
+
+    def _tool(self, described: Json, parameters: Json) -> Json:
+        """Not strict, which would make every parameter required."""
+        return {"type": "function", **described, "parameters": parameters, "strict": False}
 
     def _given(self, message: Message) -> Json:
         if isinstance(message, ToolResult):
@@ -80,11 +84,6 @@ class ResponsesModel(OpenAIModel):
             else:
                 items.append({"role": "assistant", "content": part, **fields})
         return wire.several(items)
-
-
-def _tool(tool: ToolSpec) -> Json:
-    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", **described, "strict": False}  # strict makes every key required
 
 
 class _Content(Struct):

@@ -1,62 +1,141 @@
-"""An answer's JSON Schema, in the narrow dialect that providers can enforce."""
+"""JSON Schemas of tools and answers, in the dialects that providers take."""
 
+import json
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuecard.models.wire import Json
 
-_KEPT = {"type", "title", "description", "enum", "const", "$ref", "required"}
-_NESTED = {"properties", "$defs", "anyOf", "items"}
+_NAMED = ("properties", "$defs", "definitions")  # keywords that hold schemas, by name,
+_LISTED = ("anyOf", "oneOf", "allOf", "prefixItems")  # in a list,
+_SINGLE = ("items", "additionalProperties")  # or alone
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
+_KEPT = {
+    "type",
+    "title",
+    "description",
+    "enum",
+    "$ref",
+    "required",
+    "properties",
+    "$defs",
+    "anyOf",
+    "items",
+}
 _IGNORED = {"additionalProperties", "$schema", "discriminator"}
 _SHAPELESS = {"prefixItems", "patternProperties", "allOf", "oneOf", "definitions"}
+_NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "not")
+MAX_OPTIONAL, MAX_UNIONS = 24, 16  # properties in a schema that Claude enforces
 
 
-def closed(schema: Json, require_all: bool = False) -> Json | None:
+def for_tool(schema: Json) -> Json:
+    """A plain object, since one tool with `anyOf` at its root fails every call of its agent.
+
+    The condition goes into the description. The tool itself still checks it.
+    """
+    root = {"type": "object", "properties": {}} | schema
+    if conditions := {key: root.pop(key) for key in _NOT_AT_ROOT if key in root}:
+        for option in _inner(conditions):
+            root["properties"] = option.get("properties", {}) | root["properties"]
+        rule = f"The arguments must also fit: {json.dumps(conditions, ensure_ascii=False)}"
+        root["description"] = f"{root.get('description', '')} {rule}".strip()
+    return root
+
+
+def for_gemini(schema: Any) -> Any:
+    """Without titles, which can make Gemini garble a call."""
+    if not isinstance(schema, dict):
+        return schema
+    kept = {key: value for key, value in schema.items() if key not in ("title", "$schema")}
+    return _plain(_mapped(kept, for_gemini))
+
+
+def for_openai(schema: Json, try_strict: bool) -> Json:
+    strict = try_strict and _enforceable(schema, require_all=True)
+    return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
+
+
+def for_claude(schema: Json) -> Json | None:
+    """`None` if the API could not enforce it."""
+    if _is_recursive(schema) or not (closed := _enforceable(schema, require_all=False)):
+        return None
+    optional = unions = 0
+    pending = [closed]
+    while pending:
+        pending += _inner(part := pending.pop())
+        optional += len(part.get("properties", {}).keys() - part.get("required", ()))
+        unions += "anyOf" in part or isinstance(part.get("type"), list)
+    fits = optional <= MAX_OPTIONAL and unions <= MAX_UNIONS
+    return {"type": "json_schema", "schema": closed} if fits else None
+
+
+def _enforceable(schema: Json, require_all: bool) -> Json | None:
     """With closed objects, and limits moved to descriptions; the loop checks those afterwards.
 
     `None` if that would rule out right answers, as for a mapping with free keys.
     """
+
+    def close(given: Any) -> Json:
+        if not isinstance(given, dict) or given.keys() & _SHAPELESS:
+            raise ValueError
+        given = _plain(given)
+        result = _mapped({key: value for key, value in given.items() if key in _KEPT}, close)
+        if limits := [f"{k}: {v}" for k, v in given.items() if k not in _KEPT | _IGNORED]:
+            result["description"] = f"{given.get('description', '')} ({', '.join(limits)})".strip()
+        kinds = given.get("type", "")
+        if not given.keys() & {"type", "anyOf", "$ref"} or (
+            "array" in kinds and "items" not in given
+        ):
+            raise ValueError
+        if "object" in kinds:
+            if "properties" not in given or given.get("additionalProperties"):
+                raise ValueError
+            result["additionalProperties"] = False
+            if require_all:
+                result["required"] = list(given["properties"])
+        return result
+
     try:
-        return _closed(schema, require_all) if schema.get("type") == "object" else None
+        return close(schema) if schema.get("type") == "object" and "anyOf" not in schema else None
     except ValueError:
         return None
 
 
-def _closed(schema: Any, require_all: bool) -> Json:
-    if not isinstance(schema, dict) or schema.keys() & _SHAPELESS:
-        raise ValueError
-    if "$ref" in schema:
-        return {"$ref": schema["$ref"]}
-    result = {key: value for key, value in schema.items() if key in _KEPT}
-    if limits := [f"{k}: {v}" for k, v in schema.items() if k not in _KEPT | _NESTED | _IGNORED]:
-        result["description"] = f"{schema.get('description', '')} ({', '.join(limits)})".strip()
-    kinds = str(schema.get("type", ""))
-    if not kinds and all(isinstance(v, str) for v in schema.get("enum") or [schema.get("const")]):
-        result["type"] = "string"
-    elif not kinds and not schema.keys() & {"anyOf", "enum", "const"}:
-        raise ValueError
-    if "object" in kinds:
-        if "properties" not in schema or schema.get("additionalProperties"):
-            raise ValueError
-        result["additionalProperties"] = False
-        if require_all:
-            result["required"] = list(schema["properties"])
-    if "array" in kinds:
-        result["items"] = _closed(schema.get("items"), require_all)
-    if "anyOf" in schema:
-        result["anyOf"] = [_closed(option, require_all) for option in schema["anyOf"]]
-    for key in ("properties", "$defs"):
-        if key in schema:
-            result[key] = {name: _closed(s, require_all) for name, s in schema[key].items()}
+def _plain(schema: Json) -> Json:
+    """The same meaning, with no `const`, no `enum` without a type and nothing beside a `$ref`."""
+    schema = dict(schema)
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    kinds = list(dict.fromkeys(_TYPES.get(type(value)) for value in schema.get("enum", ())))
+    if kinds and all(kinds):
+        schema.setdefault("type", kinds if kinds[1:] else kinds[0])
+    if "$ref" in schema and len(schema) > 1 and "anyOf" not in schema:
+        schema["anyOf"] = [{"$ref": schema.pop("$ref")}]
+    return schema
+
+
+def _mapped(schema: Json, change: Callable[[Any], Any]) -> Json:
+    """With `change` made to each schema that it directly holds."""
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _NAMED and isinstance(value, dict):
+            result[key] = {name: change(inner) for name, inner in value.items()}
+        elif key in _LISTED and isinstance(value, list):
+            result[key] = [change(inner) for inner in value]
+        elif key in _SINGLE:
+            result[key] = change(value)
     return result
 
 
-def is_recursive(schema: Json) -> bool:
+def _inner(schema: Json) -> Iterator[Json]:
+    found: list[Any] = []
+    _mapped(schema, found.append)
+    return (inner for inner in found if isinstance(inner, dict))
+
+
+def _is_recursive(schema: Json) -> bool:
     left = {name: str(inner) for name, inner in schema.get("$defs", {}).items()}
     while leaves := [n for n, text in left.items() if not any(f"/{o}'" in text for o in left)]:
         left = {name: text for name, text in left.items() if name not in leaves}
     return bool(left) or "'$ref': '#'" in str(schema)
-
-
-def openai_format(schema: Json, try_strict: bool) -> Json:
-    strict = try_strict and closed(schema, require_all=True)
-    return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}

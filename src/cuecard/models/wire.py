@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from cuecard.core.errors import ConfigError
-from cuecard.core.messages import AssistantMessage, Message, ToolSpec
+from cuecard.core.messages import AssistantMessage, Message
 
 Json = dict[str, Any]
 NOTHING = "(empty)"  # stands in where an API refuses blank text
@@ -28,13 +28,6 @@ def raw(value: Any) -> Raw:
 def several(values: Iterable[Any]) -> Raw:
     """Values that go into a list side by side."""
     return Raw(b",".join(map(raw, values)))
-
-
-def encode_tools(
-    tools: Iterable[ToolSpec], api: str, form: Callable[[ToolSpec], Json]
-) -> list[Raw]:
-    """Each tool is encoded once in its life."""
-    return [t.__dict__.get(api) or t.__dict__.setdefault(api, raw(form(t))) for t in tools]
 
 
 def present(**fields: Any) -> Json:
