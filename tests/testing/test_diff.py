@@ -6,6 +6,7 @@ import pytest
 from cuecard.core.errors import ConfigError
 from cuecard.testing.diff import diff_agents
 from tests.loopback import cuecard
+from tests.testing.project import AGENT
 
 
 def git(*arguments):
@@ -112,3 +113,42 @@ def test_what_cannot_be_read(project, old, new, said):
     project.write("new.yaml", "name: x")
     with pytest.raises(ConfigError, match=said):
         diff_agents(old, new)
+
+
+UNSEEN = """\
+variables:
+    a: mutable string
+    b: mutable string
+start_agent main:
+    actions:
+        look:
+            target: "flow://Look"
+    reasoning:
+        instructions: ->
+            | Hello {!@variables.a}.
+            run @actions.look
+                | Looked.
+            if @variables.b:
+                | Count {!len(@variables.b) + 1}.
+        actions:
+            look: @actions.look
+                available when @variables.b == "x"
+"""
+
+
+def test_an_edit_that_this_state_does_not_show(project):
+    project.write("old.agent", UNSEEN)
+    project.write("new.agent", UNSEEN)
+    for old, new in [
+        ("!@variables.a", "!@variables.b"),
+        ("Looked", "Seen"),
+        ("+ 1", "+ 2"),
+        ('"x"', '"y"'),
+    ]:
+        project.edit("new.agent", old, new)
+    (topic,) = diff_agents("old.agent", "new.agent")
+    added = [section for kind, section, _ in lines(topic) if kind == "added"]
+    assert added == ["placeholder", "conditional", "conditional", "guard"]
+    assert not topic.cache_lost
+    project.write("new.yaml", AGENT.replace("{customer?}", "{buyer?}"))
+    assert ("added", "placeholder", "{buyer?}") in lines(diff_agents("agent.yaml", "new.yaml")[0])

@@ -14,8 +14,9 @@ from tests.loopback import Call, Loopback, cuecard
 from tests.testing.project import GATE
 
 
-def converse(file, steps, *said, actions=None, state=None, **settings):
-    runner = Runner(load_agent(file, actions=actions), model=ScriptedModel(steps), **settings)
+def converse(file, steps, *said, actions=None, state=None, mock=False, **settings):
+    agent = load_agent(file, actions=actions, mock_actions=mock)
+    runner = Runner(agent, model=ScriptedModel(steps), **settings)
     for index, text in enumerate(said):
         asyncio.run(runner.run(text, session_id="s", state=None if index else state))
     return runner.session_service
@@ -85,6 +86,20 @@ def test_an_action_whose_outputs_no_model_saw(project, member, topic):
     saved, _ = export(project, "gate.agent", store)
     assert saved["state"] == {"who": "Ada"}
     assert saved["turns"][0]["expect"]["topic"] == topic
+
+
+def test_a_session_that_ran_on_mock_actions(project):
+    project.copy("orders.agent")
+    project.edit(
+        "orders.agent", "hand_over: @utils.escalate", "hand_over: @connected_subagent.desk"
+    )
+    project.edit("orders.agent", "topic person:", "connected_subagent desk:\ntopic person:")
+    steps = [call("orders"), call("find", order_id="A-1"), "Found."]
+    steps += [call("person"), call("hand_over"), "From the desk.", "Done."]
+    saved, warning = export(
+        project, "orders.agent", converse("orders.agent", steps, "a", "b", mock=True)
+    )
+    assert (len(saved["turns"]), warning) == (2, "")
 
 
 def test_a_plan_a_delegate_a_tool_that_transfers_and_a_temp_value(project):

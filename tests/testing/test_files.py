@@ -26,6 +26,7 @@ from tests.testing.project import turn
         ("expect: {reply: {rubric: It is polite.}}", "only a rubric"),
         ("expect: {state: {'temp:a': null}}", "gone once its turn is over"),
         ("expect: {not_called: refnud}", "Did you mean 'refund'?"),
+        ("expect: {not_called: {name: refund, with: {amonut: 5}}}", "Did you mean 'amount'?"),
         ("expect: {prompt: {withholds: refnud}}", "Did you mean 'refund'?"),
         ("mocks: {prise: {returns: 1}}\n    expect: {topic: desk}", "Did you mean 'price'?"),
         ("mocks: {price: {price: 1}}\n    expect: {topic: desk}", "Unknown key 'price'"),

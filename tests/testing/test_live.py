@@ -1,11 +1,14 @@
 """Live runs, recordings and replays, against a model on loopback."""
 
 import json
+import re
 import shutil
 import threading
 
 import pytest
 
+from cuecard.core.errors import ContextOverflowError
+from cuecard.testing import ScriptedModel
 from tests.loopback import Call, Fail, Loopback, cuecard
 from tests.testing.project import turn
 
@@ -160,3 +163,46 @@ def test_a_missing_or_damaged_recording_is_an_error(project):
     assert "no such recording" in project.run(mode="replay").results[0].error
     project.write(RECORDING, "<<<<<<< HEAD")
     assert "is not a recording" in project.run().results[0].error
+
+
+def test_a_recording_holds_no_temp_value_that_a_hook_set(project, serve):
+    project.write(
+        "agent.yaml", "instruction: The pin is {temp:pin}.\nbefore_reasoning: pin.py:draw"
+    )
+    project.write(
+        "pin.py", "import uuid\ndef draw(ctx):\n    ctx.state['temp:pin'] = f'P{uuid.uuid4()}'"
+    )
+    project.scenario(*[{"user": "Pin?", "expect": {"reply": {"matches": r"^P\S{36}$"}}}] * 2)
+    pins = []
+
+    def repeat(body):
+        pins.append(re.search(r"P\S{36}", body["messages"][0]["content"])[0])
+        return pins[-1]
+
+    with serve(default=repeat):
+        assert project.run(mode="record").ok
+    text = (project.folder / RECORDING).read_text()
+    assert [pin in text for pin in pins] == [False, False]
+    assert project.run().ok
+
+
+@pytest.mark.parametrize("window", [1000, None])
+def test_a_run_that_was_compacted_replays(project, window):
+    """With no known window, the model's refusal is what compacts it."""
+    kinds = []
+
+    def answer(request):
+        if sum(len(message.text) for message in request.messages) > 3000:
+            return ContextOverflowError("Too long.")
+        kinds.append("answer" if request.tools else "summary")
+        return "Noted."
+
+    model = ScriptedModel([answer] * 50)
+    model.context_window = window
+    expect = {"reply": {"equals": "Noted."}}
+    project.scenario(*[{"user": f"Part {n}. " * 250, "expect": expect} for n in range(4)])
+    assert project.run(mode="record", model=model).ok
+    assert "summary summary" in " ".join(kinds) if window else "summary" in kinds
+    assert project.run().ok
+    project.edit("a.scenario.yaml", "Part 3.", "Part 9.")
+    assert "another request" in project.run().results[0].explanation()

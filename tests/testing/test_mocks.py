@@ -62,9 +62,10 @@ def test_an_action_that_the_script_runs_itself_is_mocked_and_seen(project):
         assert project.result(turn("Hi", expect=expect), mocks=mocks, **keys).status == status
 
 
-def test_a_misspelt_output_is_an_error(project):
+@pytest.mark.parametrize("name", ["find_order", "find"])
+def test_a_misspelt_output_is_an_error(project, name):
     project.copy("orders.agent")
-    mocks = {"find_order": {"returns": {"stauts": "lost"}}}
+    mocks = {name: {"returns": {"stauts": "lost"}}}
     result = project.result(
         turn(*FIND, expect={"topic": "orders"}), agent="orders.agent", mocks=mocks
     )
@@ -97,3 +98,67 @@ def test_an_mcp_tool_is_mocked_beside_a_real_one(project):
     assert not result.error
     assert "real stock" in results(result)[0]
     assert results(result)[1] == "mock order"
+
+
+HOOKED = """\
+import shelf
+from cuecard import Agent, tool
+
+price = tool(shelf.price)
+
+async def prepare(ctx):
+    ctx.state["quote"] = await ctx.call_tool(price, {"tea": "sencha"})
+
+agent = Agent("shop", before_reasoning=prepare)
+"""
+
+
+def test_a_tool_that_only_a_hook_calls_is_mocked_and_seen(project):
+    project.write("app.py", HOOKED)
+    project.write("shelf.py", "def price(tea: str):\n    1 / 0")
+    expect = {"calls": {"name": "price", "with": {"tea": "sencha"}}, "state": {"quote": 7}}
+    step, mock = turn("Hi", expect=expect), {"returns": 7}
+    assert project.result(step, agent="app.py", mocks={"price": mock}).status == "passed"
+    assert (
+        "Did you mean 'price'?" in project.result(step, agent="app.py", mocks={"prise": mock}).error
+    )
+    step = turn("Hi", expect={"not_called": "price"})
+    assert results(project.result(step, agent="app.py", mocks={"price": mock})) == ["7"]
+
+
+TWICE = """\
+variables:
+    n: mutable number = 0
+start_agent main:
+    actions:
+        pay:
+            require_user_confirmation: True
+            inputs:
+                amount: number
+    reasoning:
+        actions:
+            pay: @actions.pay
+                with amount = 1
+                set @variables.n = 1
+                run @actions.pay
+                    with amount = 2
+"""
+
+
+def test_an_action_that_its_own_callback_runs_is_a_second_call(project):
+    project.write("twice.agent", TWICE)
+    first, second = [{"name": "pay", "with": {"amount": amount}} for amount in (1, 2)]
+    for confirm, expect, status in [
+        (True, {"calls": [first, second]}, "passed"),
+        (True, {"not_called": first}, "failed"),
+        ([True, False], {"calls": first, "not_called": second, "refused": "pay"}, "passed"),
+    ]:
+        step = turn(calls("pay"), "Paid", confirm=confirm, expect=expect)
+        assert project.result(step, agent="twice.agent", mock_actions=True).status == status
+
+
+def test_the_state_after_a_failed_turn_is_what_was_stored(project):
+    project.write("twice.agent", TWICE + "                set @variables.n = 1 / 0\n")
+    for n, status in ((1, "passed"), (0, "failed")):
+        step = turn(calls("pay"), confirm=True, expect={"error": "zero", "state": {"n": n}})
+        assert project.result(step, agent="twice.agent", mock_actions=True).status == status

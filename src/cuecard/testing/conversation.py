@@ -1,7 +1,7 @@
 """Plays the turns of one scenario against the real runtime, and watches what they do."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from copy import copy, deepcopy
 from typing import Any
@@ -9,15 +9,15 @@ from typing import Any
 from cuecard.core import events
 from cuecard.core.errors import CuecardError, ToolError
 from cuecard.core.events import ApprovalEvent, Event
-from cuecard.models.base import Model
+from cuecard.models.base import Model, Reply, Request
 from cuecard.runtime.invoking import storable
-from cuecard.runtime.runner import Runner
+from cuecard.script.actions import outputs_of
 from cuecard.sessions.memory import InMemorySessionService
-from cuecard.testing.checks import Called, Problem, Seen, check, show
+from cuecard.testing.checks import Called, Problem, Seen, check
 from cuecard.testing.format import Mock, Mocks, Scenario, Turn, listed
 from cuecard.testing.judge import judge
 from cuecard.testing.replies import Replies, StoppedError
-from cuecard.testing.subject import USER, Subject
+from cuecard.testing.subject import USER, Subject, WatchedRunner
 from cuecard.tools.base import Arguments, Tool, ToolContext
 
 SESSION = "scenario"
@@ -27,7 +27,7 @@ class Conversation:
     def __init__(
         self,
         subject: Subject,
-        runner: Runner,
+        runner: WatchedRunner,
         scenario: Scenario,
         replies: Replies,
         judge_model: str | Model | None = None,
@@ -46,7 +46,7 @@ class Conversation:
 
     async def take(self, turn: Turn) -> list[Problem]:
         """Play one turn. `seen` then holds what it did."""
-        self.seen = seen = Seen(self.seen.state, self.seen.topic)
+        self.seen = seen = Seen({}, self.seen.topic)
         self._turn, self._asked = turn, 0
         self._add_mocks(turn.mocks)
         self.replies.begin(turn)
@@ -70,7 +70,6 @@ class Conversation:
         # A `temp:` value lasts one run, so that of a whole scenario is given to each turn.
         again = {key: start[key] for key in start if key.startswith("temp:")}
         state = deepcopy((again if self.transcript else start) | turn.state)
-        self.replies.hide(state)
         stream = self.runner.stream(
             turn.user,
             session_id=SESSION,
@@ -78,7 +77,7 @@ class Conversation:
             suffix="",  # not the developer's own, from the environment
             trace=True,
             approve=self.confirm,
-            call_model=self.replies.stream,
+            call_model=self._call_model,
             call_tool=self._call_tool,
         )
         try:
@@ -91,7 +90,11 @@ class Conversation:
             text = str(error) if isinstance(error, CuecardError) else repr(error)
             seen.error = " ".join([text, *getattr(error, "__notes__", ())])
         self.transcript.append((turn.user, seen.reply))
-        status = await self.runner.status(SESSION)
+        runner, status = self.runner, await self.runner.status(SESSION)
+        session = await runner.session_service.get_session(
+            app_name=runner.app_name, user_id=runner.user_id, session_id=SESSION
+        )
+        seen.state = dict(session.state) if session else {}
         last = seen.prompts[-1].agent if seen.prompts else self.runner.agent.name
         seen.topic, seen.plan = status.active_agent or last, status.plan
 
@@ -105,10 +108,6 @@ class Conversation:
                 seen.prompts.append(record.prompt)
                 if not record.error:
                     self.replies.called(record)
-            case events.StateEvent():
-                seen.state.update(event.changed)
-                for key in event.removed:
-                    seen.state.pop(key, None)
             case events.ToolCallEvent():
                 arguments = "" if event.arguments == "{}" else f" {event.arguments}"
                 seen.story.append(f"{event.agent} calls {event.name}{arguments}")
@@ -151,16 +150,19 @@ class Conversation:
             raise StoppedError(Problem("mocks", "a mock for this turn", got))
         return None
 
+    def _call_model(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
+        self.replies.hide(self.runner.state)
+        return self.replies.stream(model, request)
+
     async def _call_tool(self, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
         calls, action = self.seen.calls, self.subject.actions.get(tool.source)
         name, given = action.name if action else tool.name, storable(arguments)
-        outer = calls.get(context.call_id.rpartition(".")[0])
+        outer = calls.get(context.call_id.removesuffix(".1"))
         if outer and outer.name == name:  # a script's tool and its action are one call
             outer.arguments.update(given)
         else:
             calls[context.call_id] = Called(name, given, tool.spec.routes)
-        if context.call_id.startswith("hook-") and not outer:
-            self.seen.story.append(f"{context.agent_name} runs {name} {show(given)}")
+        self.replies.hide(context.state)  # a tool can use up a value that a hook has just set
         names = self.subject.mock_names(tool)
         try:
             if not (names and (mock := self.mock_for(tool, names, context))):
@@ -172,6 +174,7 @@ class Conversation:
                 context.transfer(mock.transfer)
             elif mock.then:
                 getattr(context, mock.then)()
-            return await action.give(mock.returns, context) if action else deepcopy(mock.returns)
+            value = deepcopy(mock.returns)
+            return outputs_of(action, tool.source, value, context) if action else value
         finally:
             self.replies.hide(context.state)

@@ -38,8 +38,9 @@ async def export_scenario(
     session = await store.get_session(**_key(info))
     if not (session and session.turns):
         raise SessionError(f"Session '{info.id}' has no turn to export.")
-    agent = load_agent(agent_file, actions=actions)
-    past = Past(Subject(agent, os.fspath(agent_file)), session, await store.get_calls(**_key(info)))
+    agent = load_agent(agent_file, actions=actions, mock_actions=True)
+    subject = Subject(agent, os.fspath(agent_file))
+    past = Past(subject, session, await store.get_calls(**_key(info)))
     best = await past.best_attempt()
     if not best.turns:
         raise ConfigError(
@@ -52,6 +53,7 @@ async def export_scenario(
     file = ScenarioFile(
         agent=_path(agent_file, folder),
         actions=_path(actions, folder) if actions else None,
+        mock_actions=any(script.connected for script in subject.scripts),  # a file can connect none
         name=" ".join(session.title.split()) or session.id,
         user_id=session.user_id,
         state=best.start,

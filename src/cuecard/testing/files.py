@@ -157,7 +157,7 @@ def _refuse_blanks(node: Node, key: str) -> None:
 
 def check_names(case: Case, subject: Subject) -> None:
     """A misspelt mock would run the real tool, and a misspelt `not_called` could never fail."""
-    called, mocked = subject.tool_names()
+    called, mocked = subject.callable, subject.mockable
     document, turns = case.node.document, case.scenario.turns
     document.diagnostics.clear()  # those of the file's other scenarios
 
@@ -170,13 +170,16 @@ def check_names(case: Case, subject: Subject) -> None:
     for holder in [document.root, case.node, *nodes]:
         for name, key in holder["mocks"].keys.items() if "mocks" in holder.keys else ():
             require_known(name, mocked, "tool or action to mock as", key)
-            outputs, given = subject.outputs_of(name), holder["mocks"][name]
+            outputs, given = mocked.get(name), holder["mocks"][name]
             for mock in given.value if isinstance(given.value, list) else [given]:
                 for output, at in mock["returns"].keys.items() if "returns" in mock.keys else ():
                     require_known(output, outputs or [output], f"output of {name} called", at)
     for turn, node in zip(turns, nodes, strict=True):
         for index, call in enumerate(as_called(turn.expect.not_called)):
-            require_known(call.name, called, "tool", node["expect"]["not_called"][index])
+            at = node["expect"]["not_called"][index]
+            require_known(call.name, called, "tool", at)
+            for name in call.arguments if call.name in called else ():
+                require_known(name, called[call.name], f"argument of {call.name} called", at)
         for index, check in enumerate(listed(turn.expect.prompt)):
             for name in listed(check.withholds):
                 require_known(name, called, "tool", node["expect"]["prompt"][index]["withholds"])

@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from difflib import unified_diff
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.core.errors import ConfigError
+from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.files import place, read_text
 from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult
 from cuecard.core.prompts import CallRecord, Prompt
@@ -21,7 +21,7 @@ from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import Problem, Seen, show
 from cuecard.testing.format import Turn
 from cuecard.testing.replies import Replies, StoppedError
-from cuecard.testing.snapshots import as_text, tool_sections, write_text
+from cuecard.testing.snapshots import as_text, difference, tool_sections, write_text
 
 _KEY_VARIABLE = re.compile("(KEY|TOKEN|SECRET)$", re.IGNORECASE)
 _AGAIN = "If the change is meant, record again with --record."
@@ -29,9 +29,12 @@ _AGAIN = "If the change is meant, record again with --record."
 
 class Exchange(Struct, omit_defaults=True):
     turn: int
-    request: list[str]  # lines; of the history, only what the call before did not have
+    request: list[str] = []  # lines; of the history, only what the call before did not have
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
+    # So that a replay compacts its history at the same points
+    context_window: int | None = None
+    overflowed: bool = False  # the model refused the request as too long
 
 
 class Recording(Struct):
@@ -79,11 +82,13 @@ class _Tape(Replies):
     def __init__(self, path: Path, folder: Path) -> None:
         self.path, self.masks = path, _Masks(folder)
         self.recording, self.turn = Recording(), 0
-        self.request: Request
+        # Calls whose prompt has not been reported yet: a summary can take several in a row.
+        self.waiting: deque[tuple[Request, Exchange]] = deque()
         self._history: Sequence[Message] = ()
 
     def begin(self, turn: Turn) -> None:
         self.turn += 1
+        self.waiting.clear()  # a turn that failed may not have reported its last call
 
     def hide(self, state: Mapping[str, Any]) -> None:
         keys = [key for key in state if key.startswith("temp:")]
@@ -92,8 +97,8 @@ class _Tape(Replies):
         if isinstance(state, State):  # or the prompt of a hook would count as having read them
             state.temp_reads -= len(keys)
 
-    def lines(self, record: CallRecord) -> list[str]:
-        request, before = self.request, self._history
+    def lines(self, request: Request, record: CallRecord) -> list[str]:
+        before = self._history
         self._history = history = request.messages
         pairs = enumerate(zip(before, history, strict=False))
         known = next((i for i, (a, b) in pairs if a != b), min(len(before), len(history)))
@@ -120,30 +125,36 @@ def _said(message: Message) -> str:
 
 class Recorder(_Tape):
     async def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        self.request = request
-        self._pieces: list[str] = []
-        async with aclosing(model.stream(request)) as stream:
-            async for piece in stream:
-                if isinstance(piece, Reply):
-                    self._calls = piece.calls
-                else:
-                    self._pieces.append(piece)
-                yield piece
+        exchange = Exchange(self.turn, context_window=model.context_window)
+        pieces, cover = list[str](), self.masks.cover
+        try:
+            async with aclosing(model.stream(request)) as stream:
+                async for piece in stream:
+                    if isinstance(piece, Reply):
+                        calls = [replace(c, arguments=cover(c.arguments)) for c in piece.calls]
+                        exchange.text, exchange.calls = cover("".join(pieces)), tuple(calls)
+                        self.recording.exchanges.append(exchange)
+                        self.waiting.append((request, exchange))
+                    else:
+                        pieces.append(piece)
+                    yield piece
+        except ContextOverflowError:
+            self.recording.exchanges.append(replace(exchange, overflowed=True))
+            raise
 
     def called(self, record: CallRecord) -> None:
-        cover = self.masks.cover
-        calls = tuple([replace(call, arguments=cover(call.arguments)) for call in self._calls])
-        exchange = Exchange(self.turn, self.lines(record), cover("".join(self._pieces)), calls)
+        request, exchange = self.waiting.popleft()
+        exchange.request = self.lines(request, record)
         self.recording.model = self.recording.model or record.model
-        self.recording.exchanges.append(exchange)
 
     def save(self) -> None:
         write_text(self.path, msgspec.json.format(to_text(self.recording)) + "\n")
 
 
 class Replayer(_Tape):
-    def __init__(self, path: Path, folder: Path) -> None:
+    def __init__(self, path: Path, folder: Path, stand_in: Model) -> None:
         super().__init__(path, folder)
+        self._stand_in = stand_in
         if not path.exists():
             raise ConfigError(f"{place(path)}: there is no such recording. Make it with --record.")
         try:
@@ -157,17 +168,30 @@ class Replayer(_Tape):
     def _next(self) -> Exchange | None:
         return self._left[-1] if self._left and self._left[-1].turn == self.turn else None
 
+    def begin(self, turn: Turn) -> None:
+        super().begin(turn)
+        self._set_window()
+
+    def _set_window(self) -> None:
+        self._stand_in.context_window = (
+            upcoming.context_window if (upcoming := self._next()) else None
+        )
+
     async def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        self.request, uncover = request, self.masks.uncover
-        if not (exchange := self._next()):
+        if not self._next():
             raise StoppedError(self._changed(f"one more model call, by {request.agent}"))
+        exchange, uncover = self._left.pop(), self.masks.uncover
+        self._set_window()
+        if exchange.overflowed:
+            raise ContextOverflowError("The request was too long for the recorded model.")
+        self.waiting.append((request, exchange))
         yield uncover(exchange.text)
         yield Reply(calls=tuple(replace(c, arguments=uncover(c.arguments)) for c in exchange.calls))
 
     def called(self, record: CallRecord) -> None:
-        then, now = self._left.pop().request, self.lines(record)
-        if now != then:
-            diff = "\n".join(unified_diff(then, now, "recorded", "now", lineterm="", n=2))
+        request, exchange = self.waiting.popleft()
+        if (now := self.lines(request, record)) != exchange.request:
+            diff = difference(exchange.request, now, "recorded")
             raise StoppedError(self._changed(f"another request from {record.prompt.agent}", diff))
 
     def end(self, seen: Seen) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ while the real agent is led through its own history. None of the user's tools ru
 
 import os
 from collections import deque
-from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Literal
@@ -23,11 +23,11 @@ from cuecard.models.base import Model, Reply, Request
 from cuecard.runtime import planning
 from cuecard.runtime.runner import HUMAN
 from cuecard.script.actions import samples
-from cuecard.script.tree import Call, If, Reference, Set, Statement
+from cuecard.script.tree import Action, Call, Reference, Set
 from cuecard.testing.conversation import Conversation
 from cuecard.testing.format import Expect, ExpectedCall, Mock, Scenario, ScriptedCall, Turn, Values
 from cuecard.testing.replies import Replies
-from cuecard.testing.subject import ScriptAction, Subject
+from cuecard.testing.subject import Subject
 from cuecard.tools.base import Tool, ToolContext
 
 Ending = Literal["escalate", "end_session"] | None  # of a turn that a tool call closed
@@ -108,7 +108,7 @@ class Reenactment(Conversation):
         if result and result.status != "done":
             mock = Mock(error=text.removeprefix("Error: ") or "It failed.")
         elif action:
-            mock = Mock(returns=self._outputs(action) | _object(text.partition("\n")[0]))
+            mock = Mock(returns=self._outputs(action, _object(text.partition("\n")[0])))
         else:
             value = decoded if to_text(decoded := _object(text)) == text else text
             mock = Mock(
@@ -120,25 +120,17 @@ class Reenactment(Conversation):
         self._given.setdefault(action.name if action else tool.name, []).append(mock)
         return mock
 
-    def _outputs(self, action: ScriptAction) -> Values:
-        """What the model was not shown: as the variables ended up that took it, or a sample."""
-        topic, declared = action.topic, action.action.outputs
-        outputs = samples(action.action)
-        blocks = [*topic.before_reasoning, *topic.instructions, *topic.after_reasoning]
-        for call in _calls([*blocks, *[binding.call for binding in topic.tools.values()]]):
-            for step in call.then if call.target.name == action.name else ():
-                match step:
-                    case Set(variable, Reference("outputs", name)) if name in declared:
-                        outputs[name] = self.final.get(variable.name)
-        return outputs
-
-
-def _calls(statements: Sequence[Statement]) -> Iterator[Call]:
-    for statement in statements:
-        if isinstance(statement, Call):
-            yield from (statement, *_calls(statement.then))
-        elif isinstance(statement, If):
-            yield from _calls([inner for _, body in statement.arms for inner in body])
+    def _outputs(self, action: Action, shown: Values) -> Values:
+        """What the model was not shown is as the variables ended up that took it, or a sample."""
+        outputs = samples(action)
+        topics = [topic for script in self.subject.scripts for topic in script.topics.values()]
+        for call in [step for topic in topics for step in topic.statements()]:
+            if isinstance(call, Call) and call.target.name == action.name:
+                for step in call.then:
+                    match step:
+                        case Set(variable, Reference("outputs", name)) if name in outputs:
+                            outputs[name] = self.final.get(variable.name)
+        return {name: shown.get(name, value) for name, value in outputs.items()} or shown
 
 
 def _object(text: str) -> Values:

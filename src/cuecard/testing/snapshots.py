@@ -33,6 +33,10 @@ def as_text(prompt: Prompt) -> str:
     return "\n".join([f"[{s.name}]\n{s.text}\n" for s in prompt.redacted().sections])
 
 
+def difference(then: Sequence[str], now: Sequence[str], kept_as: str) -> str:
+    return "\n".join(unified_diff(then, now, kept_as, "now", lineterm=""))
+
+
 def file_name(name: str) -> str:
     """Safe on every system, and different for names that differ only in case or punctuation."""
     words = re.sub(r"\W+", "-", name.lower()).strip("-")[:60]
@@ -52,7 +56,7 @@ def compare(
 ) -> Iterator[Problem]:
     """Each file that is out of date. With `update`, it is also made current."""
     texts = {
-        folder / f"{file_name(topic)}.{phase}{SUFFIX}": as_text(prompt).replace("\r\n", "\n")
+        folder / f"{file_name(topic)}.{phase}{SUFFIX}": re.sub("\r\n?", "\n", as_text(prompt))
         for (topic, phase), prompt in prompts.items()
     }
     for path in dict.fromkeys([*texts, *sorted(folder.glob(f"*{SUFFIX}"))]):
@@ -67,5 +71,5 @@ def compare(
             how = "there is no such file yet" if then is None else "its topic or phase is gone"
             yield Problem("snapshots", place(path), how)
         else:
-            lines = unified_diff(then.split("\n"), now.split("\n"), "snapshot", "now", lineterm="")
-            yield Problem("snapshots", place(path), "a prompt that differs", "\n".join(lines))
+            diff = difference(then.split("\n"), now.split("\n"), "snapshot")
+            yield Problem("snapshots", place(path), "a prompt that differs", diff)

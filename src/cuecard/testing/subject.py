@@ -1,10 +1,13 @@
 """The agent under test: its runners, its tools and actions, its prompts, and what was reached."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from inspect import getclosurevars, ismodule, unwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import astuple, replace
 
@@ -18,40 +21,27 @@ from cuecard.prompt.template import Template
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.routing import name_of
 from cuecard.runtime.runner import PHASES, Runner
-from cuecard.script.tree import Action, Script, Topic
+from cuecard.runtime.turn import Turn
+from cuecard.script.tree import Action, Script
 from cuecard.testing.format import Values
 from cuecard.testing.results import Way
 from cuecard.testing.scripted import ScriptedModel
 from cuecard.testing.snapshots import tool_sections
-from cuecard.tools.base import Tool, ToolContext
+from cuecard.tools.base import Tool
 
 USER = "tester"
+_HOOKS = ("before_reasoning", "guidance", "check_answer", "after_reasoning")
 
 
-class ScriptAction(NamedTuple):
-    script: Script
-    topic: Topic
-    action: Action
+class WatchedRunner(Runner):
+    """Shows the state of its latest turn, whose `temp:` values no event carries."""
 
-    @property
-    def name(self) -> str:
-        return self.action.name
+    state: Mapping[str, Any]
 
-    @property
-    def names(self) -> list[str]:
-        """What a mock can call it: its own name, or its target's."""
-        target = self.action.target
-        return [name for name in (self.name, target, target.partition("://")[2]) if name]
-
-    async def give(self, value: Any, context: ToolContext) -> Any:
-        """A mock's value as the action's outputs, converted as those of a real one are."""
-        from cuecard.script.actions import bind
-
-        if not isinstance(value, dict):
-            value = {} if value is None else {next(iter(self.action.outputs), "result"): value}
-        return await bind(self.action, self.script.source, {self.name: value}, False).run(
-            {}, context
-        )
+    def _turn(self, *given: Any) -> Turn:
+        turn = super()._turn(*given)
+        self.state = turn.state
+        return turn
 
 
 class Subject:
@@ -59,13 +49,15 @@ class Subject:
         self.agent, self.file, self.model = agent, file, model
         self.folder = Path(os.path.abspath(file)).parent
         self.no_model = ScriptedModel()  # it is never called, and needs no key
-        self.offline = Runner(agent, user_id=USER, model=self.no_model)
+        self.offline = WatchedRunner(agent, user_id=USER, model=self.no_model)
         self.reached: set[Way] = set()
         self._topics = {name: Way("topic", name, "", a.source) for name, a in self.topics().items()}
         self.tools: dict[str, list[Tool]] = {}  # by agent
         self.scripts: list[Script] = []
-        self.actions: dict[str, ScriptAction] = {}  # by source, which their tools carry
-        self._bindings: dict[str, str] = {}  # a script's tools by source, and what each stands for
+        self.actions: dict[str, Action] = {}  # by source, which their tools carry
+        self._bindings: dict[
+            str, Action | None
+        ] = {}  # a script's tools by source, and what each runs
         for source in {agent.source.rpartition(":")[0] for agent in self.offline.agents.values()}:
             if source.lower().endswith(".agent"):
                 self._read_script(source)
@@ -76,13 +68,15 @@ class Subject:
         self.scripts.append(script := parse(read_text(file), file))
         for topic in script.topics.values():
             for action in topic.actions.values():
-                self.actions[script.source.where(action.at)] = ScriptAction(script, topic, action)
+                self.actions[script.source.where(action.at)] = action
             for binding in topic.tools.values():
-                self._bindings[script.source.where(binding.at)] = binding.call.target.namespace
+                target = binding.call.target
+                runs = topic.actions.get(target.name) if target.namespace == "actions" else None
+                self._bindings[script.source.where(binding.at)] = runs
 
     @cached_property
-    def live(self) -> Runner:
-        return Runner(self.agent, user_id=USER, model=self.model)
+    def live(self) -> WatchedRunner:
+        return WatchedRunner(self.agent, user_id=USER, model=self.model)
 
     def mock_names(self, tool: Tool) -> Sequence[str]:
         """A script's tool is never mocked itself: its action is, so that its `set`s still run."""
@@ -95,15 +89,33 @@ class Subject:
         if not self.tools:
             self.tools = {name: await self.offline.tools(name) for name in self.offline.agents}
 
-    def tool_names(self) -> tuple[set[str], set[str]]:
-        """The names that can be called, and those that can be mocked."""
-        tools = [tool for own in self.tools.values() for tool in own]
-        called = {tool.name for tool in tools} | {action.name for action in self.actions.values()}
-        mocked = {name for action in self.actions.values() for name in action.names}
-        mocked |= {
-            t.name for t in tools if self.mock_names(t) or self._bindings.get(t.source) == "actions"
-        }
-        return called, mocked
+    def _all_tools(self) -> Iterator[Tool]:
+        for name, agent in self.offline.agents.items():
+            yield from self.tools[name]
+            for hook in _HOOKS:
+                yield from _tools_in_reach(getattr(agent, hook))
+
+    @cached_property
+    def callable(self) -> dict[str, set[str]]:
+        """Each name that can be called, with the names of its arguments."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for tool in self._all_tools():
+            found[tool.name].update(tool.parameters.get("properties", ()))
+        for action in self.actions.values():
+            found[action.name].update(action.inputs)
+        return dict(found)
+
+    @cached_property
+    def mockable(self) -> dict[str, set[str]]:
+        """Each name that can be mocked, with the outputs that it declares."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for tool in self._all_tools():
+            if (action := self._bindings.get(tool.source)) or self.mock_names(tool):
+                found[tool.name].update(action.outputs if action else ())
+        for action in self.actions.values():
+            for name in action.names:
+                found[name].update(action.outputs)
+        return dict(found)
 
     def routes(self, topic: str) -> dict[str, list[str]]:
         """Each topic that this one can transfer to, with the tools that do it."""
@@ -116,9 +128,6 @@ class Subject:
     def topics(self) -> dict[str, Agent]:
         """The agents that call a model."""
         return {name: agent for name, agent in self.offline.agents.items() if not agent.entry}
-
-    def outputs_of(self, name: str) -> list[str]:
-        return [out for a in self.actions.values() if name in a.names for out in a.action.outputs]
 
     def ways(self) -> list[Way]:
         return [*self._topics.values(), *[Way(*astuple(b)) for b in self.offline.branches]]
@@ -159,9 +168,23 @@ class Subject:
         agents, filled = self.offline.agents.values(), dict(state)
         given = {*state, *[key for agent in agents for key in agent.variables]}
         for agent in agents:
-            text = agent.instruction
-            text = text.append if isinstance(text, SystemPromptConfig) else text
-            for key, optional, _ in Template(text).placeholders if isinstance(text, str) else ():
+            for key, optional, _ in template_of(agent).placeholders:
                 if not optional and given.isdisjoint([key, key.partition(".")[0]]):
                     filled[key] = f"{{{key}}}"
         return filled
+
+
+def template_of(agent: Agent) -> Template:
+    text = agent.instruction
+    text = text.append if isinstance(text, SystemPromptConfig) else text
+    return Template(text if isinstance(text, str) else "")
+
+
+def _tools_in_reach(hook: Any) -> list[Tool]:
+    """No agent lists what a hook calls: those of its closure, its module and that one's imports."""
+    with suppress(TypeError, ValueError):  # no hook, or not a plain function
+        function = unwrap(getattr(hook, "func", hook))
+        values = [*getclosurevars(function).nonlocals.values(), *function.__globals__.values()]
+        values += [item for value in values if ismodule(value) for item in vars(value).values()]
+        return [value for value in values if isinstance(value, Tool)]
+    return []

@@ -140,8 +140,10 @@ class Suite:
             result.notes.append(f"recorded {place(kept.path)}")
 
     def _replies(self, case: Case, subject: Subject, mode: str) -> Replies:
-        if mode in ("record", "replay"):
-            return (Recorder if mode == "record" else Replayer)(_recording(case), subject.folder)
+        if mode == "record":
+            return Recorder(_recording(case), subject.folder)
+        if mode == "replay":
+            return Replayer(_recording(case), subject.folder, subject.no_model)
         return Replies() if mode == "live" else Scripted(subject)
 
     async def _play(self, case: Case, replies: Replies, result: Result) -> Failure | None:
@@ -160,6 +162,7 @@ class Suite:
                         return Failure.of_turn(problems, places, number, turn, talk.seen)
                 return None
             finally:
+                subject.no_model.context_window = None  # which a replay sets
                 result.seconds += time.perf_counter() - started
                 self._done += 1
                 self.on_progress(self._done, self._total)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +17,7 @@ from msgspec import Struct
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.prompts import Prompt, Section
 from cuecard.loaders.python import split_reference
+from cuecard.script.tree import Call, Collect, If, Script, Statement, Text, Topic
 from cuecard.testing.format import Values
 
 
@@ -104,34 +105,47 @@ def _in_process(file: str, state: Values, folder: Path | None) -> list[Told]:
 
 async def _describe(file: str, state: Values) -> list[Told]:
     from cuecard.loaders import load_agent
-    from cuecard.testing.subject import Subject
+    from cuecard.testing.subject import Subject, template_of
 
     subject, told = Subject(load_agent(file), file), []
     for (name, phase), prompt in (await subject.prompts(state)).items():
-        chosen = subject.offline.agents[name].model or subject.agent.model or ""
+        agent = subject.offline.agents[name]
+        chosen = agent.model or subject.agent.model or ""
         model = chosen if isinstance(chosen, str) else chosen.name
-        unsent = [Section("model", "", model)]
+        # A placeholder can be edited and still give the same text in this state.
+        keys = [f"{{{key}?}}" for key, optional, _ in template_of(agent).placeholders if optional]
+        unsent = [Section("model", "", model), Section("placeholder", "", "\n".join(keys))]
         for script in subject.scripts:
             if topic := script.topics.get(name):
-                unsent += _conditional(script.source, topic.instructions, "")
+                unsent += _unsent(script, topic)
         told.append(Told(name, phase, prompt, tuple(unsent), model))
     return told
 
 
-def _conditional(source: Any, statements: Sequence[Any], under: str) -> Iterator[Section]:
-    """A script's lines that only some states reach, so that an edit to one is never missed."""
-    from cuecard.script.tree import If, Reference, Text
+def _unsent(script: Script, topic: Topic) -> Iterator[Section]:
+    """What only some states show of a topic, so that an edit to it is never missed."""
+    where = script.source.where
 
-    for statement in statements:
-        if isinstance(statement, If):
-            for condition, body in statement.arms:
-                yield from _conditional(source, body, f"{under}[{condition.text}] ")
-        elif isinstance(statement, Text) and under:
-            parts = [(p, isinstance(p, Reference)) for p in statement.parts]
-            text = [
-                p if isinstance(p, str) else f"{{!{p if named else '...'}}}" for p, named in parts
-            ]
-            yield Section("conditional", source.where(statement.at), under + "".join(text))
+    def read(statements: Sequence[Statement], under: str) -> Iterator[Section]:
+        for step in statements:
+            match step:
+                case If(arms):
+                    for condition, body in arms:
+                        yield from read(body, f"{under}[{condition.text}] ")
+                case Call(target, _, then):
+                    yield from read(then, f"{under}[run {target}] ")
+                case Collect(variable, message):
+                    yield from read([message], f"{under}[collect {variable}] ")
+                case Text(_, at) if under:
+                    yield Section("conditional", where(at), f"{under}{step}")
+                case Text(parts, at):
+                    filled = [f"{{!{part}}}" for part in parts if not isinstance(part, str)]
+                    yield Section("placeholder", where(at), "\n".join(filled))
+
+    yield from read([*filter(None, [topic.system or script.system]), *topic.instructions], "")
+    for tool in topic.tools.values():
+        for guard in tool.guards:
+            yield Section("guard", where(guard.at), f"{tool.name} available when {guard.text}")
 
 
 if __name__ == "__main__":
