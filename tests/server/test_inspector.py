@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from cuecard import Agent, Runner, load_agent
+from cuecard import Agent, Runner, load_agent, tool
 from cuecard.server import Server
 from cuecard.server.reloading import Reloader
 from cuecard.sessions import InMemorySessionService
@@ -174,6 +174,18 @@ async def test_missing_state_can_be_set_and_the_plan_is_live(page):
         await expect(page.locator(".tool .tag")).to_have_text("running")
         await page.keyboard.press("Escape")
         await expect(page.locator(".tool .tag")).to_have_text("interrupted")
+
+
+async def test_a_tool_that_a_hook_calls_stays_in_the_chat(page, model):
+    def look_up() -> str:
+        """Find the customer."""
+        return "gold"
+
+    agent = Agent("a", model=model, before_reasoning=lambda ctx: ctx.call_tool(tool(look_up)))
+    async with serving(Server(agent, token=TOKEN)) as owner:
+        await visit(page, owner)
+        await say(page, "hello")
+        await expect(page.locator(".tool")).to_contain_text("gold")
 
 
 async def test_text_is_never_markup_and_the_token_is_in_no_address(page, model, effects):

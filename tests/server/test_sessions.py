@@ -45,7 +45,9 @@ async def test_a_suffix_is_literal_stays_with_its_request_and_is_not_stored(star
     await owner.turn(1, "again", suffix=f"@{file}")
     assert model.requests[-1].system.endswith(f"\n\n@{file}")
     assert "one-off-" not in str(await owner.get("/sessions/1/calls"))
-    assert not any(b"one-off-" in path.read_bytes() for path in (tmp_path / "store").iterdir())
+    assert not any(
+        b"one-off-" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()
+    )
 
 
 async def test_a_person_takes_over_and_hands_back(owner, ada):

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from cuecard.core.errors import SessionError
-from cuecard.core.events import ApprovalEvent, Event, StateEvent, TextEvent
+from cuecard.core.events import ApprovalEvent, Event, StateEvent, TextEvent, UsageEvent
 from cuecard.core.files import read_text
 from cuecard.core.functions import settle
 from cuecard.core.messages import Attachment, Usage, UserMessage
@@ -60,10 +60,11 @@ class RemoteConversation:
             waiting = None
             async with aclosing(self._client.stream(self._path("/turns"), body)) as events:
                 async for data in events:
-                    self._files = ()
                     event = msgspec.convert(data, _KINDS[data["type"]])
                     if isinstance(event, StateEvent):
                         self._forget_state()
+                    elif isinstance(event, UsageEvent):  # a model has seen them
+                        self._files = ()
                     if isinstance(event, ApprovalEvent):
                         waiting = event
                     elif event.content:

@@ -14,7 +14,8 @@ export function drawChat(view, act) {
   for (const message of session.messages) {
     if (message.role === "user" && message.origin === "user") {
       [turn, speaker] = [message.turn || turn, null];
-      rows.push(h("p.said.user", message.text));
+      const unstored = view.ran.filter((ran) => ran.turn === message.turn && !results.has(ran.call.id));
+      rows.push(h("p.said.user", message.text), unstored.map((ran) => toolCall(ran.call, ran.result)));
     } else if (message.role === "assistant") {
       const calls = message.calls.filter((call) => !agent.quiet_tools.includes(call.name));
       if (!message.text && !calls.length) continue;

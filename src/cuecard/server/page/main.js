@@ -35,6 +35,7 @@ async function open(id, user) {
     pending: Object.create(null), // state that goes with the next turn
     changed: new Set(),
     notes: [],
+    ran: [], // tool calls seen live: those that a hook makes are in no stored history
   };
   await refresh(view);
   $("log").scrollTop = $("log").scrollHeight;
@@ -122,7 +123,11 @@ function apply(mine, event) {
   } else if (event.type === "tool_call") {
     reply().calls.push({ ...event, id: event.call_id });
   } else if (event.type === "tool_result") {
-    session.messages.push({ ...event, role: "tool", text: event.result });
+    const result = { ...event, role: "tool", text: event.result };
+    const made = session.messages.flatMap((m) => m.calls ?? []).find(({ id }) => id === event.call_id);
+    const { turn } = session.messages.findLast((message) => message.turn);
+    if (made) mine.ran.push({ turn, call: made, result });
+    session.messages.push(result);
   } else if (event.type === "state") {
     settle(mine);
     for (const [key, value] of Object.entries(event.changed)) {
