@@ -10,6 +10,8 @@ from subprocess import DEVNULL, PIPE
 import aiohttp
 import pytest
 
+from cuecard.core.errors import ConfigError
+from cuecard.server.client import connect
 from cuecard.server.discovery import Note, announced, notes
 from cuecard.sessions import SqliteSessionService, home
 from tests.loopback import CUECARD, Call, Fail, Loopback, Stall, cuecard
@@ -85,6 +87,14 @@ async def test_the_noted_token_goes_to_its_own_server_only(provider):
         assert "CUECARD_TOKEN" in (await run("run", "--attach", url, "Hi")).stderr
     assert seen
     assert TOKEN not in "".join(seen)
+
+
+@pytest.mark.parametrize(
+    "url", ["http://[bad", "http://127.0.0.1:99999", "ftp://localhost", "http://:1"]
+)
+def test_a_wrong_address_is_refused_before_any_connection(url):
+    with pytest.raises(ConfigError, match="not a server's address"):
+        connect(url)
 
 
 async def test_mistakes_are_named(servers):

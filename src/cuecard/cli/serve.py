@@ -13,7 +13,9 @@ from cuecard.core.errors import needs_extra
 
 @click.command("serve")
 @click.argument("file", required=False, type=click.Path(readable=False))
-@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes any free one.")
+@click.option(
+    "--port", default=8000, type=click.IntRange(0, 65535), help="8000 by default; 0 for any."
+)
 @click.option("--host", default="127.0.0.1", help="The address to listen on. Loopback by default.")
 @click.option("--allow-host", metavar="NAME", multiple=True, help="A name it is reached by.")
 @click.option("--allow-origin", metavar="URL", multiple=True, help="A site that may call it.")

@@ -98,11 +98,20 @@ def connect(given: str) -> Client:
         return Client(running[0].url, running[0].token)
     url, _, fragment = given.partition("#")
     url = (url if "://" in url else f"http://{url}").rstrip("/")
+    if not _is_address(url):
+        raise ConfigError("That is not a server's address. Write it as http://127.0.0.1:8000.")
     token = parse_qs(fragment).get("token", [""])[0]
     for note in () if token else notes():
         if note.url == url.replace("//localhost:", "//127.0.0.1:", 1) and _is_running(note):
             return Client(note.url, note.token)
     return Client(url, checked_token(token or os.environ.get(TOKEN_VARIABLE, "")))
+
+
+def _is_address(url: str) -> bool:
+    with suppress(ValueError):  # as for a port out of range, which a socket would wrap around
+        address = urlsplit(url)
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    return False
 
 
 def _is_running(note: Note) -> bool:
