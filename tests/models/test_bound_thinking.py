@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from cuecard.core.messages import UserMessage
+from cuecard.core.messages import Message, UserMessage
 from tests.models.helpers import TOOLS, turn
 
 CLAUDE = "anthropic:claude-opus-5-6"
@@ -51,3 +51,17 @@ async def test_unbound_thinking_outlives_a_rewrite_and_needs_no_replay(provider)
 async def test_the_user_s_betas_are_kept(provider):
     await turn(provider.model(CLAUDE, headers={"Anthropic-Beta": "mine"}), [], "Hi", late="Late")
     assert provider.seen[0].headers["anthropic-beta"].endswith(",mine")
+
+
+async def test_what_a_message_remembers_never_changes_a_request(provider):
+    """A history fresh from the store is sent just as the same one that has been sent before."""
+    model, history = provider.model(CLAUDE), []
+    one_off = {"late": "SECRET", "late_is_one_off": True}
+    changes = [{}, {"late": "Late"}, one_off, {"hidden": frozenset("b")}, {"agent": "other"}]
+    for change in [*changes, {"system": "Rewritten."}, *changes]:
+        await turn(model, history, "CALL a", **change)
+        stored = msgspec.json.decode(msgspec.json.encode(history), type=list[Message])
+        for messages in (history, stored):
+            await turn(model, messages.copy(), "Hi")
+        assert provider.seen[-1].body == provider.seen[-2].body
+        assert "SECRET" not in json.dumps(provider.seen[-1].body)

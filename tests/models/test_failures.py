@@ -57,6 +57,9 @@ def gemini_limit(quota):
         (429, {"code": "insufficient_quota", "message": OVER_QUOTA}, QuotaError),
         (429, gemini_limit("GenerateRequestsPerMinutePerProject"), RateLimitError),
         (429, gemini_limit("GenerateRequestsPerDayPerProject"), QuotaError),
+        (429, {"code": "credit_balance_exhausted"}, QuotaError),
+        (429, {"code": "organization_usage_limit_exceeded"}, QuotaError),
+        (400, {"message": "Please reduce the length of the messages"}, ContextOverflowError),
         (402, {"message": "Insufficient credits"}, QuotaError),
         (400, {"message": "Your credit balance is too low"}, QuotaError),
         (400, {"code": "context_length_exceeded"}, ContextOverflowError),
@@ -92,6 +95,16 @@ async def test_a_model_that_rejected_the_layout_takes_it_no_more():
         with pytest.raises(LayoutRejectedError):
             await ask(model, late="Late")
         assert not await model.takes_late_system()
+
+
+async def test_a_refusal_that_outlasts_the_rewrite_does_not_cost_other_sessions_the_layout():
+    async with answering('{"error": "Cannot fetch https://example.com/system.png"}', 400) as url:
+        model, scratch = model_at(url, CHAT), {}
+        with pytest.raises(LayoutRejectedError):
+            await ask(model, late="Late", scratch=scratch)
+        with pytest.raises(ModelError, match="Cannot fetch"):
+            await ask(model, scratch=scratch)
+        assert await model.takes_late_system()
 
 
 @pytest.mark.parametrize(
@@ -144,6 +157,8 @@ def incomplete(reason):
         (RESPONSES, [incomplete("content_filter")], ModelError),
         (CLAUDE, [{"type": "error", "error": {"type": "overloaded_error"}}], ModelUnavailableError),
         (CLAUDE, [{"type": "error", "error": {"type": "invalid_request_error"}}], ModelError),
+        (CHAT, [{"error": {"code": "429"}}], RateLimitError),
+        (CLAUDE, stopped("schema_enforcement_failed"), ModelUnavailableError),
         (CLAUDE, stopped("refusal"), ModelError),
         (CLAUDE, stopped("model_context_window_exceeded"), ContextOverflowError),
         (GEMINI, [{"error": {"code": 503}}], ModelUnavailableError),
@@ -237,6 +252,13 @@ async def test_a_refused_temperature_is_left_out_and_reported(caplog, saying):
         for _ in range(2):
             assert (await ask(model, settings=ModelSettings(temperature=0.2)))[0] == ANSWER
     assert len(refused) == caplog.text.count("has no setting 'temperature'") == 1
+
+
+async def test_a_gateway_without_claude_s_system_role_is_sent_fewer_tools():
+    server, strict, _ = refusing('"role":"system"', saying='Unexpected role "system"')
+    async with server as url:
+        await ask(model_at(url, CLAUDE), tools=TOOLS, hidden=frozenset("b"))
+    assert [tool["name"] for tool in strict.seen[0].body["tools"]] == ["a", "c"]
 
 
 async def test_a_temperature_out_of_range_is_an_error():

@@ -6,7 +6,7 @@ import sys
 import pytest
 from aiohttp import web
 
-from cuecard.core.errors import ConfigError
+from cuecard.core.errors import ConfigError, ModelUnavailableError
 from cuecard.core.messages import Usage
 from cuecard.core.prices import cost_of
 from cuecard.models import ChatModel, Profile, profiles, resolve_model, set_profile
@@ -182,6 +182,26 @@ async def test_llama_cpp_is_asked_once(order, takes):
         await known.prepare()
         assert await known.takes_late_system()
     assert paths == ["/props", "/apply-template"]
+
+
+async def test_llama_cpp_is_asked_again_if_it_was_still_loading():
+    loading = True
+
+    async def engine(request):
+        if loading:
+            return web.json_response({"error": {"message": "Loading model"}}, status=503)
+        size = {"default_generation_settings": {"n_ctx": 2048}}
+        return web.json_response({"prompt": await request.text(), **size})
+
+    async with serving(engine) as url:
+        model = ChatModel("m", base_url=url)
+        await model.prepare()
+        assert not await model.takes_late_system()
+        with pytest.raises(ModelUnavailableError):
+            await ask(model)
+        loading = False
+        await model.prepare()
+        assert (await model.takes_late_system(), model.context_window) == (True, 2048)
 
 
 @pytest.mark.parametrize(

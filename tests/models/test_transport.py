@@ -8,11 +8,12 @@ import sys
 import pytest
 from aiohttp import web
 
+from cuecard import Agent, Runner
 from cuecard.core.errors import ConfigError, ModelError, ModelUnavailableError
 from cuecard.core.messages import UserMessage
 from cuecard.models import ChatModel, ModelSettings, Request, transport
 from tests.models.helpers import KEY, ONE_PER_API, answering, ask, model_at, serving
-from tests.models.strict import sse
+from tests.models.strict import ANSWER, sse
 
 CHAT = ONE_PER_API[0]
 WORD = sse([{"choices": [{"delta": {"content": "word"}}]}])
@@ -164,6 +165,24 @@ async def test_a_refused_connection_names_the_address():
         url = f"http://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(ModelUnavailableError, match=f"cannot connect to {url}"):
             await ask(model_at(url, CHAT))
+
+
+async def test_a_local_server_that_was_never_up_is_not_waited_for(provider):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        model = model_at(f"http://127.0.0.1:{unused.getsockname()[1]}", CHAT)
+        runner = Runner(Agent(name="a", model=model, fallback_model=provider.model(CHAT)))
+        events = [event async for event in runner.stream("Hi")]
+    assert [event.code for event in events if event.type == "notice"] == ["fallback"]
+    assert "".join([event.content for event in events]) == ANSWER
+
+
+async def test_a_server_that_went_away_is_waited_for():
+    async with answering(WORD + END) as url:
+        await ask(model := model_at(url, CHAT))
+    with pytest.raises(ModelUnavailableError, match="cannot connect") as raised:
+        await ask(model)
+    assert raised.value.retry_after is None
 
 
 async def test_https_to_a_plain_server_is_not_retried():

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
@@ -19,7 +19,7 @@ from cuecard.models import schemas, wire
 from cuecard.models.anthropic_reader import AnthropicReader
 from cuecard.models.base import Request
 from cuecard.models.outline import filled, plain
-from cuecard.models.remote import Reader, RemoteModel
+from cuecard.models.remote import FORGET, Reader, RemoteModel
 from cuecard.models.wire import Json, present, raw
 
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
@@ -53,7 +53,7 @@ class AnthropicModel(RemoteModel):
         hidden = sorted({tool.name for tool in sent} - set(allowed)) if allowed is not None else []
 
         transcript = _Transcript(self, request, b"".join([*tools, b"\n", *system]))
-        binding = transcript.finish(hidden)
+        betas, binding = transcript.finish(hidden)
         for blocks in (tools, system):  # a mark on each, so that a rewrite keeps the tools cached
             if blocks and marking:
                 blocks[-1] = _marked(blocks[-1])
@@ -68,13 +68,13 @@ class AnthropicModel(RemoteModel):
             top_p=settings.top_p,
             stop_sequences=settings.stop or None,
         )
-        body |= self._thinking(settings.reasoning, body["max_tokens"], transcript.may_think)
+        body |= self._thinking(settings.reasoning, body["max_tokens"], transcript.last.may_think)
         if (schema := request.output_schema) and self._enforces(schema, sent):
             body.setdefault("output_config", {})["format"] = schemas.for_claude(schema)
         reader = AnthropicReader(self.name, binding)
-        if transcript.betas:
-            betas = [*sorted(transcript.betas), self._headers.get("anthropic-beta")]
-            reader.headers = {"anthropic-beta": ",".join(filter(None, betas))}
+        if betas:
+            named = [*sorted(betas), self._headers.get("anthropic-beta")]
+            reader.headers = {"anthropic-beta": ",".join(filter(None, named))}
         return body, reader
 
     def _thinking(self, effort: str | None, max_tokens: int, may_think: bool) -> Json:
@@ -116,6 +116,20 @@ class AnthropicModel(RemoteModel):
         return wire.several(blocks)
 
 
+class _Entry(NamedTuple):
+    """A message in its place, and how things stand after it. The message keeps it for next time."""
+
+    digest: str  # of all that is sent up to here
+    follows: str = ""  # the digest of the entry before
+    notes: Sequence[Raw] = ()  # the system messages that come just ahead of it
+    role: str = ""
+    form: Raw = Raw()
+    hidden: Collection[str] = ()
+    betas: frozenset[str] = frozenset()
+    may_think: bool = True  # with a budget, thinking cannot start in the middle of a turn
+    is_result: bool = False
+
+
 class _Transcript:
     """The `messages` of one request.
 
@@ -125,78 +139,90 @@ class _Transcript:
     """
 
     def __init__(self, model: AnthropicModel, request: Request, head: bytes) -> None:
-        self.turns = wire.Turns("content")
-        self.betas: set[str] = set()
-        self.may_think = True  # with a budget, thinking cannot start in the middle of a turn
+        self.turns = turns = wire.Turns("content", "user", "assistant")
         self._model, self._request = model, request
         self._bound = model.profile.bound_thinking
-        self._digest = sha256(head)
-        self._hidden: Collection[str] = ()
-        self._add_history()
-
-    def _add_history(self) -> None:
-        model, messages = self._model, self._request.messages
-        marks = wire.lasting_ends(messages) if model.profile.breakpoints else ()
+        messages, profile = request.messages, model.profile
+        marks = wire.lasting_ends(messages) if profile.breakpoints else ()
+        # With the digest, this names all that an entry depends on.
+        key = str(
+            (
+                model.name,
+                request.agent,
+                FORGET in request.scratch,
+                model._late_system,
+                profile.allowed_tools,
+                self._bound,
+            )
+        )
+        last = _Entry(sha256(head).hexdigest() if self._bound else "")
         if messages and isinstance(messages[0], AssistantMessage):
-            self.turns.add("user", raw({"type": "text", "text": wire.OPENING}))
-        previous: Message | None = None
+            turns.add("user", raw({"type": "text", "text": wire.OPENING}))
         for at, message in enumerate(messages):
-            role, native = "user", None
-            if isinstance(message, AssistantMessage):
-                role = "assistant"
-                if message.native and self.turns.role == "user":
-                    native = self._replay(message)
-                if not isinstance(previous, ToolResult):
-                    self.may_think = native is not None
-            elif isinstance(message, UserMessage) and not isinstance(previous, ToolResult):
-                self.may_think = True
-            form = model._form(message, native)
-            if self._bound:
-                self._digest.update(role.encode() + form)
-            self.turns.add(role, _marked(form) if at in marks else form)
-            previous = message
+            entry = message.__dict__.get(key)
+            if entry is None or entry.follows != last.digest:
+                entry = self._enter(message, last, key)
+            for note in entry.notes:
+                turns.add_whole(note)
+            turns.add(entry.role, _marked(entry.form) if at in marks else entry.form)
+            last = entry
+        self.last = last
 
-    def _replay(self, message: AssistantMessage) -> Json | None:
-        native: Json | None = self._model._native(message, self._request)
-        if native is None or not self._bound:
-            return native
-        prefix, hidden = self._digest.hexdigest(), native.get("hidden", ())
-        late = native.get("late", self._request.scratch.get(f"late after {prefix}"))
-        if native.get("prefix") != prefix or late is None or not filled(message, native):
-            return None
-        if (late or hidden) and not self._model._late_system:
-            return None
-        if hidden and not self._model.profile.allowed_tools:
-            return None
-        self._add_notes(late, hidden)
-        return native
+    def _enter(self, message: Message, last: _Entry, key: str) -> _Entry:
+        speaks = isinstance(message, AssistantMessage)
+        native = self._model._native(message, self._request) if last.role == "user" else None
+        lasts, late, hidden = True, "", last.hidden
+        if native and self._bound:
+            lasts = "late" in native  # or else it is one-off text, which ends with its run
+            late = native.get("late", self._request.scratch.get(f"late after {last.digest}"))
+            if late is not None and self._may_replay(message, native, late, last):
+                hidden = native["hidden"]
+            else:
+                native, late = None, ""
+        notes, betas = self._notes(last, late, hidden)
+        role, form = "assistant" if speaks else "user", self._model._form(message, native)
+        digest = sha256(b"".join([last.digest.encode(), *notes, role.encode(), form])).hexdigest()
+        is_result = isinstance(message, ToolResult)
+        may_think = last.may_think if is_result or last.is_result else not speaks or bool(native)
+        entry = _Entry(digest, last.digest, notes, role, form, hidden, betas, may_think, is_result)
+        if lasts:
+            message.__dict__[key] = entry
+        return entry
 
-    def finish(self, hidden: list[str]) -> Json:
-        """Add this call's system messages, and return what sending its thinking back will take."""
-        request, prefix = self._request, self._digest.hexdigest()
-        self._add_notes(request.late, hidden)
+    def _may_replay(self, message: Any, native: Json, late: str, last: _Entry) -> bool:
+        if native.get("prefix") != last.digest or not filled(message, native):
+            return False
+        if native["hidden"] and not self._model.profile.allowed_tools:
+            return False
+        return bool(self._model._late_system) or not (late or native["hidden"])
+
+    def finish(self, hidden: list[str]) -> tuple[frozenset[str], Json]:
+        """Add this call's system messages. Gives the betas, and what its thinking is bound to."""
+        request, prefix = self._request, self.last.digest
+        notes, betas = self._notes(self.last, request.late, hidden)
+        for note in notes:
+            self.turns.add_whole(note)
         if not self._bound:
-            return {}
+            return betas, {}
         if request.late and request.late_is_one_off:
             request.scratch[f"late after {prefix}"] = request.late
-            return {"prefix": prefix, "hidden": hidden}
-        return {"prefix": prefix, "hidden": hidden, "late": request.late}
+            return betas, {"prefix": prefix, "hidden": hidden}
+        return betas, {"prefix": prefix, "hidden": hidden, "late": request.late}
 
-    def _add_notes(self, late: str, hidden: Collection[str]) -> None:
+    def _notes(
+        self, last: _Entry, late: str, hidden: Collection[str]
+    ) -> tuple[list[Raw], frozenset[str]]:
         notes: list[Json] = []
-        if changed := sorted({*hidden} ^ {*self._hidden}):
-            self._hidden = hidden
-            self.betas.add(TOOL_CHANGES)
+        betas = last.betas
+        if changed := sorted({*hidden} ^ {*last.hidden}):
+            betas |= {TOOL_CHANGES}
             notes.append({"content": [_tool_change(name, name in hidden) for name in changed]})
         if late:
             notes.append({"content": [{"type": "text", "text": late}]})
         if late and self._bound:
-            self.betas.add(CLEAR_AT)
+            betas |= {CLEAR_AT}
             notes[-1]["clear_at"] = "next_user_message"
-        for note in notes:
-            form = raw({"role": "system", **note})
-            self._digest.update(memoryview(form))
-            self.turns.add_whole(form)
+        return [raw({"role": "system", **note}) for note in notes], betas
 
 
 def _marked(blocks: Raw) -> Raw:

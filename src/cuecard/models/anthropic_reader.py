@@ -81,8 +81,8 @@ class AnthropicReader(Reader):
             raise declined("refusal")
         if self._stop == "model_context_window_exceeded":
             raise ContextOverflowError("the context window filled up in the middle of the reply.")
-        if self._stop == "server_timeout":
-            raise ModelUnavailableError("the provider ran out of time for the reply.")
+        if self._stop in ("server_timeout", "schema_enforcement_failed"):
+            raise ModelUnavailableError(f"the reply ended with {self._stop}.")
         outline, calls = Outline(), []
         for index, start in self._blocks.items():
             block, kind = self._whole(start, self._deltas[index]), start.get("type")

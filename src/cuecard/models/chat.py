@@ -1,14 +1,15 @@
 """Requests to Chat Completions: OpenAI, vLLM, llama.cpp, Ollama, OpenRouter and gateways."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from cuecard.core.errors import CuecardError
+from cuecard.core.errors import CuecardError, ModelError, ModelUnavailableError
 from cuecard.core.messages import (
     AssistantMessage,
     Message,
@@ -39,37 +40,43 @@ class ChatModel(OpenAIModel):
     api = "chat"
     _text_type = "text"
     _may_be_llama_cpp = True
-    _asked_for_size = False
 
     async def prepare(self) -> None:
         """llama.cpp tells the size of its context, which only its own settings decide."""
-        if self.context_window is None and not self._asked_for_size:
-            self._asked_for_size = True
+        if self.context_window is None and (props := await self._ask_engine("/props", None)):
             with suppress(LookupError, TypeError, ValueError):
-                props = await self._ask_engine("/props", None)
                 self.context_window = int(props["default_generation_settings"]["n_ctx"]) or None
 
     async def takes_late_system(self) -> bool:
         if self._late_system is None:
-            body = msgspec.json.encode({"model": self.model_id, "messages": _PROBE})
-            answer = await self._ask_engine("/apply-template", body)
-            text = str(answer.get("prompt")) if isinstance(answer, dict) else ""
-            first, *_, user, late = (text.find(message["content"]) for message in _PROBE)
-            self._late_system = 0 <= first < user < late
-        return self._late_system
+            probe = {"model": self.model_id, "messages": _PROBE}
+            if text := str((await self._ask_engine("/apply-template", probe)).get("prompt", "")):
+                first, *_, user, late = (text.find(message["content"]) for message in _PROBE)
+                self._late_system = 0 <= first < user < late
+        return bool(self._late_system)
 
-    async def _ask_engine(self, path: str, body: bytes | None) -> Any:
-        """What llama.cpp answers at one of its own paths; `None` from any other server."""
-        if not self._may_be_llama_cpp or self.base_url == self.default_url:
-            return None
+    @cached_property
+    def _asked(self) -> set[str]:
+        return set()
+
+    async def _ask_engine(self, path: str, body: Json | None) -> Json:
+        """What llama.cpp answers at one of its own paths; nothing from another server, or twice."""
+        if path in self._asked or not self._may_be_llama_cpp or self.base_url == self.default_url:
+            return {}
+        answer: Json = {}
         with suppress(CuecardError, ValueError, RecursionError):
-            exchange = await self._endpoint_at(path, "/v1").send(body, PROBE_SECONDS)
-            try:
-                if exchange.response.status == 200 and exchange.is_json:
-                    return msgspec.json.decode(await exchange.read_all(2**20))
-            finally:
-                exchange.close()
-        return None
+            content = None if body is None else msgspec.json.encode(body)
+            exchange = await self._endpoint_at(path, "/v1").send(content, PROBE_SECONDS)
+            with closing(exchange):
+                if exchange.response.status == 200:
+                    answer = msgspec.json.decode(await exchange.read_all(2**20), type=Json)
+        self._asked.add(path)
+        return answer
+
+    def _named(self, error: ModelError) -> ModelError:
+        if type(error) is ModelUnavailableError:  # it may have been starting when it was asked
+            self._asked.clear()
+        return super()._named(error)
 
     def _path(self) -> str:
         return "/chat/completions"

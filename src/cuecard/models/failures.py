@@ -21,18 +21,19 @@ from cuecard.core.errors import (
 _OVERFLOW = (
     r"context_length_exceeded|prompt is too long|input token count|maximum context length"
     r"|exceed_context_size|exceeds? (the )?(available )?context|context size has been exceeded"
-    r"|request_too_large|maximum model length"
+    r"|request_too_large|maximum model length|exceeded max context|input is too long"
+    r"|number of tokens allowed|reduce the length of the messages"
 )
 _QUOTA = (
-    r"insufficient_quota|billing_error|billing_hard_limit|credit balance|credits are depleted"
-    r"|perday|per-day|usage limits?\b|spend.limit|limit: 0\b"
+    r"insufficient_quota|billing_error|billing_hard_limit|credit.balance|credits are depleted"
+    r"|perday|per-day|usage.limit|spend.limit|limit: 0\b"
 )
 _TEMPLATE = r"jinja|template|raise_exception|must alternate|at the beginning"
 _LAYOUT = rf"\b(system|developer|roles?|clear_at|anthropic-beta|last message)\b|{_TEMPLATE}"
 _QUIRKS = {  # fields of a profile, and the words of a server that refuses them
     "cache_key": r"prompt_cache_key",
     "breakpoints": r"prompt_cache_(options|breakpoint)|cache_control",
-    "allowed_tools": r"allowed_?(tools|function)|tool_choice|tool_removal|tool-changes",
+    "allowed_tools": r"allowed_?(tools|function)|tool.(choice|removal|changes)|role .system",
     "sampling": r"(temperature|top_p)\b.{0,60}(not support|deprecated|may only|cannot both)",
 }
 _REASONING = (
@@ -43,9 +44,9 @@ _FILTER = r"content_filter|content_policy|invalid_prompt|moderation"
 _STATUSES = {  # an error inside a stream has a name in place of a status
     401: r"authentication|permission|invalid_api_key",
     402: r"insufficient_quota|billing",
-    400: r"invalid|content_filter|content_policy",
     404: r"not_found",
-    429: r"rate_limit|resource_exhausted",
+    400: r"invalid|content_filter|content_policy",
+    429: r"rate_limit|too_many_requests|resource_exhausted",
 }
 _ADVICE = {
     401: "Check the API key.",
@@ -72,8 +73,8 @@ class Rejection(Exception):
         self.status = status or self._status()
 
     def _status(self) -> int:
-        if isinstance(code := self.fields.get("code"), int) and 400 <= code < 600:
-            return code
+        if re.fullmatch(r"[45][0-9][0-9]", code := str(self.fields.get("code"))):
+            return int(code)
         names = " ".join(str(self.fields.get(key)) for key in ("code", "type", "status")).lower()
         return next((code for code, name in _STATUSES.items() if re.search(name, names)), 500)
 
@@ -85,9 +86,9 @@ class Rejection(Exception):
         return self.status == 400 and self._says(_REASONING)
 
     @property
-    def blamed_quirk(self) -> str | None:
-        named = (quirk for quirk, words in _QUIRKS.items() if self._says(words))
-        return next(named, None) if self.status in (400, 422) else None
+    def blamed_quirks(self) -> list[str]:
+        named = [quirk for quirk, words in _QUIRKS.items() if self._says(words)]
+        return named if self.status in (400, 422) else []
 
     def to_error(self, late: bool) -> ModelError:
         """`late`: whether the request had a system message after its history."""

@@ -30,6 +30,7 @@ from cuecard.models.wire import Json, present, raw
 
 # Base64 of "skip_thought_signature_validator": Google's stand-in for a call that it did not make.
 UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
+_FILTERED = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
 
 
 class GeminiModel(RemoteModel):
@@ -56,7 +57,7 @@ class GeminiModel(RemoteModel):
         return self.profile.schema_with_tools or not tools
 
     def _begin(self, request: Request) -> tuple[Json, Reader]:
-        settings, turns = request.settings, wire.Turns("parts")
+        settings, turns = request.settings, wire.Turns("parts", "user", "model")
         request = replace(request, messages=wire.in_call_order(request.messages))
         previous: type | None = None
         for message, form in zip(request.messages, self._history(request), strict=True):
@@ -189,10 +190,10 @@ class _Reader(Reader):
     def reply(self) -> Reply | None:
         if not self._finish:
             return None
-        if self._finish == "OTHER" or "MALFORMED" in self._finish or "TOOL_CALL" in self._finish:
-            raise ModelUnavailableError(f"the reply ended with {self._finish}.", 0)
-        if self._finish not in ("STOP", "MAX_TOKENS"):
+        if self._finish.removeprefix("IMAGE_") in _FILTERED:
             raise declined(self._finish)
+        if self._finish not in ("STOP", "MAX_TOKENS"):  # such as a call that the model garbled
+            raise ModelUnavailableError(f"the reply ended with {self._finish}.", 0)
         outline, calls = Outline(), []
         for part in self._parts:
             signed = present(thoughtSignature=part.thought_signature)

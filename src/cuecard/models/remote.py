@@ -4,6 +4,7 @@ import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -28,7 +29,7 @@ MAX_ERROR_BYTES = 2**16
 MAX_MESSAGE_CHARACTERS = 1000
 _UNSET = ModelSettings()
 _BRACKET = ord("[")
-_FORGET = "forget reasoning"  # in a run's scratch
+FORGET, _REFUSAL = "forget reasoning", "layout refusal"  # in a run's scratch
 
 logger = logging.getLogger("cuecard")
 
@@ -109,7 +110,7 @@ class RemoteModel(AddressedModel):
     async def stream(self, request: Request) -> AsyncGenerator[str | Reply, None]:
         try:
             exchange, reader = await self._open(request)
-            try:
+            with closing(exchange):
                 read, feed = reader.read, EventParser().feed
                 if exchange.is_json:  # some gateways answer in one piece, whatever was asked
                     if text := read(await exchange.read_all()):
@@ -125,12 +126,10 @@ class RemoteModel(AddressedModel):
                     if not piece:
                         break
                 await exchange.drain()
-            finally:
-                exchange.close()
             if not (reply := reader.reply()):
                 raise ModelUnavailableError("the reply was cut short.")
         except Rejection as rejection:
-            raise self._named(rejection.to_error(late=bool(request.late))) from None
+            raise self._named(self._judged(rejection, request)) from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             garbled = ModelUnavailableError(f"the server's reply makes no sense: {error}.")
             raise self._named(garbled) from None
@@ -151,10 +150,8 @@ class RemoteModel(AddressedModel):
             response = exchange.response
             if response.status == 200 and not exchange.is_page:
                 return exchange, reader
-            try:
+            with closing(exchange):
                 said = await exchange.read_all(MAX_ERROR_BYTES)
-            finally:
-                exchange.close()
             if response.status == 200:
                 raise ModelError("the server sent a web page, not a reply. Check the base address.")
             words = said if said and not exchange.is_page else response.reason
@@ -182,10 +179,12 @@ class RemoteModel(AddressedModel):
 
     def _gives_way(self, rejection: Rejection, request: Request, used: Profile) -> bool:
         """Leave out from now on what was refused, if the call can do without it."""
-        if rejection.blames_reasoning and _FORGET not in request.scratch:
-            request.scratch[_FORGET] = True  # as after a change of account
+        if rejection.blames_reasoning and FORGET not in request.scratch:
+            request.scratch[FORGET] = True  # as after a change of account
             return any(getattr(message, "native", None) for message in request.messages)
-        if (quirk := rejection.blamed_quirk) and getattr(used, quirk):
+        for quirk in rejection.blamed_quirks:
+            if not getattr(used, quirk) or (quirk == "allowed_tools" and not request.hidden):
+                continue
             logger.info("%s: the server refuses '%s', so it is left out.", self.name, quirk)
             self.profile = replace(self.profile, **{quirk: False})
             if quirk == "breakpoints":  # without marks, a late message would spoil such a cache
@@ -193,10 +192,17 @@ class RemoteModel(AddressedModel):
             return True
         return False
 
+    def _judged(self, rejection: Rejection, request: Request) -> ModelError:
+        """A refused layout is given up, unless the same refusal comes without it."""
+        error = rejection.to_error(late=bool(request.late))
+        if isinstance(error, LayoutRejectedError):
+            self._late_system, request.scratch[_REFUSAL] = False, (self.name, str(error))
+        elif request.scratch.pop(_REFUSAL, None) == (self.name, str(error)):
+            self._late_system = True
+        return error
+
     def _named(self, error: ModelError) -> ModelError:
         """Say which model failed. A server's words may quote a key, or hold terminal codes."""
-        if isinstance(error, LayoutRejectedError):
-            self._late_system = False
         text = self._without_secrets(str(error))
         if len(text) > MAX_MESSAGE_CHARACTERS:
             text = f"{text[: MAX_MESSAGE_CHARACTERS - 200]} ... {text[-200:]}"
@@ -236,5 +242,5 @@ class RemoteModel(AddressedModel):
         if not isinstance(message, AssistantMessage) or not (native := message.native):
             return None
         ours = native.api == self.api and native.model == self.name
-        wanted = message.agent == request.agent and _FORGET not in request.scratch
+        wanted = message.agent == request.agent and FORGET not in request.scratch
         return native.data if ours and wanted else None

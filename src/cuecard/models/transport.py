@@ -2,11 +2,11 @@
 
 import asyncio
 import atexit
-import errno
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from ipaddress import ip_address
+from math import inf
 from time import monotonic
 from urllib.request import getproxies, proxy_bypass
 
@@ -18,7 +18,7 @@ from cuecard.core.errors import ConfigError, ModelError, ModelUnavailableError
 MAX_BYTES = 128 * 2**20  # of one response; the longest real ones are about a third of this
 MAX_SECONDS = 2 * 3600.0
 LARGE_BYTES = 2**20  # aiohttp wants a larger body as a file, to write it in pieces
-CONNECT_SECONDS = 30.0
+CONNECT_SECONDS = 10.0
 DRAIN_SECONDS = 0.5
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
@@ -59,42 +59,49 @@ def _close_abandoned(exiting: bool = True) -> None:
                 loop.run_until_complete(keeper.aclose())
 
 
-class _HungUpError(Exception):
-    """The connection ended before a response began."""
-
-
 class Endpoint:
     """An address with its headers and proxy, worked out once and not for each request."""
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self.url = URL(url)
         self.headers = {"content-type": "application/json", **headers}
-        self.proxy = _proxy_for(self.url)
+        self.is_local = _is_loopback(self.url.host or "")
+        self.proxy = None if self.is_local else _proxy_for(self.url)
         self.place = str(self.url.origin())  # for messages: a path or a query can hold a key
-        self._has_answered = False
+        self.has_answered = False
 
     async def send(
         self, body: bytes | None, timeout: float, headers: Mapping[str, str] | None = None
     ) -> "Exchange":
         """POST, or with no body GET. The caller closes what it gets."""
-        exchange = Exchange(self, timeout)
-        try:
-            await exchange.start(body, headers)
-        except _HungUpError as error:
-            # A kept connection can be closed just as it is used again. llama.cpp does so often.
-            if not self._has_answered:
-                raise ModelUnavailableError(str(error)) from None
-            self._has_answered = False
-            return await self.send(body, timeout, headers)
-        self._has_answered = True
-        return exchange
+        # A kept connection can be closed just as it is used again. llama.cpp does so often.
+        may_repeat = self.has_answered
+        while True:
+            exchange = Exchange(self, timeout)
+            try:
+                await exchange.start(body, headers)
+            except (aiohttp.ClientError, OSError) as error:
+                if not (may_repeat and _hung_up(error)):
+                    raise exchange.failure(error) from None
+                may_repeat = False
+            else:
+                self.has_answered = True
+                return exchange
+
+
+def _hung_up(error: Exception) -> bool:
+    kinds = aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionError
+    return isinstance(error, kinds) and not isinstance(error, aiohttp.ClientConnectorError)
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ip_address(host).is_loopback
+    return False
 
 
 def _proxy_for(url: URL) -> URL | None:
-    host = url.host or ""
-    with suppress(ValueError):
-        if host == "localhost" or ip_address(host).is_loopback:
-            return None
+    host = url.host
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(f"{host}:{url.port}"):
@@ -126,22 +133,15 @@ class Exchange:
     async def start(self, body: bytes | None, headers: Mapping[str, str] | None) -> None:
         to, known = self._endpoint, _clients.get(self._loop)
         client = known[0] if known else await _new_client(self._loop)
-        try:
-            async with asyncio.timeout(self._timeout):
-                self.response = await client.request(
-                    "GET" if body is None else "POST",
-                    to.url,
-                    data=BytesIO(body) if body and len(body) > LARGE_BYTES else body,
-                    headers={**to.headers, **headers} if headers else to.headers,
-                    proxy=to.proxy,
-                    allow_redirects=False,  # a redirect would take the key somewhere else
-                )
-        except (aiohttp.ClientError, OSError) as error:
-            failure = self._failure(error)
-            reset = getattr(error, "errno", None) in (errno.ECONNRESET, errno.EPIPE)
-            if reset or isinstance(error, aiohttp.ServerDisconnectedError | ConnectionResetError):
-                raise _HungUpError(str(failure)) from None
-            raise failure from None
+        async with asyncio.timeout(self._timeout):
+            self.response = await client.request(
+                "GET" if body is None else "POST",
+                to.url,
+                data=BytesIO(body) if body and len(body) > LARGE_BYTES else body,
+                headers={**to.headers, **headers} if headers else to.headers,
+                proxy=to.proxy,
+                allow_redirects=False,  # a redirect would take the key somewhere else
+            )
         kind = self.response.headers.get("content-type", "")
         self.is_json, self.is_page = "json" in kind, "html" in kind
 
@@ -153,7 +153,7 @@ class Exchange:
         try:
             piece = await self.response.content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
         self._waiting_since = 0.0
         self._size += len(piece)
         if self._size > MAX_BYTES or now - self._started > MAX_SECONDS + self._timeout:
@@ -189,7 +189,7 @@ class Exchange:
         else:
             self._watchdog = self._loop.call_later(self._timeout - silence, self._check)
 
-    def _failure(self, error: Exception) -> ModelError:
+    def failure(self, error: Exception) -> ModelError:
         """Never the error's own text or chain, which can show the request's headers."""
         place, proxy = self._endpoint.place, self._endpoint.proxy
         if proxy:
@@ -203,8 +203,11 @@ class Exchange:
             kind = ModelUnavailableError if error.status >= 500 else ModelError
             return kind(f"cannot reach {place}, which answered HTTP {error.status}.")
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            # Waiting does not start a server on this machine, but a fallback model can take over.
+            not_started = self._endpoint.is_local and not self._endpoint.has_answered
             return ModelUnavailableError(
-                f"cannot connect to {place}. Check the address, and that the server is running."
+                f"cannot connect to {place}. Check the address, and that the server is running.",
+                retry_after=inf if not_started else None,
             )
         if isinstance(error, TimeoutError):
             return ModelUnavailableError(f"{place} sent nothing for {self._timeout:g} seconds.")

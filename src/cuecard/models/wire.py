@@ -113,24 +113,22 @@ def thinking_budget(effort: str) -> int:
 class Turns:
     """A JSON list of turns, put together from encoded parts. Parts of one role share a turn."""
 
-    def __init__(self, field: str) -> None:
-        self.role = ""  # of the turn that is still open
-        self._field = field
+    def __init__(self, field: str, *roles: str) -> None:
+        self._openings = {role: f',{{"role":"{role}","{field}":['.encode() for role in roles}
+        self._role = ""  # of the last turn, if more parts can join it
         self._pieces: list[Any] = []
 
     def add(self, role: str, parts: Raw, new_turn: bool = False) -> None:
-        if role == self.role and not new_turn:
-            self._pieces += b",", parts
+        if role == self._role and not new_turn:
+            self._pieces[-1:] = b",", parts, b"]}"
         else:
-            self._pieces += self._gap(), f'{{"role":"{role}","{self._field}":['.encode(), parts
-            self.role = role
+            self._pieces += self._openings[role], parts, b"]}"
+            self._role = role
 
     def add_whole(self, turn: Raw) -> None:
-        self._pieces += self._gap(), turn
-        self.role = ""
+        self._pieces += b",", turn
+        self._role = ""
 
     def encoded(self) -> Raw:
-        return Raw(b"".join([b"[", *self._pieces, b"]}]" if self.role else b"]"]))
-
-    def _gap(self) -> bytes:
-        return b"]}," if self.role else b"," if self._pieces else b""
+        first, *rest = self._pieces or [b","]
+        return Raw(b"".join([b"[", first[1:], *rest, b"]"]))
