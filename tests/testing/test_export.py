@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cuecard import Runner, load_agent
-from cuecard.core.errors import ConfigError
+from cuecard.core.errors import ConfigError, ModelError
 from cuecard.testing import ScriptedModel, call, export_scenario
 from tests.loopback import Call, Loopback, cuecard
 from tests.testing.project import GATE
@@ -86,6 +86,45 @@ def test_an_action_whose_outputs_no_model_saw(project, member, topic):
     saved, _ = export(project, "gate.agent", store)
     assert saved["state"] == {"who": "Ada"}
     assert saved["turns"][0]["expect"]["topic"] == topic
+
+
+@pytest.mark.parametrize("test", ["@variables.is_member", "@variables.is_member == True"])
+def test_unseen_outputs_that_change_from_turn_to_turn(project, test):
+    project.write("gate.agent", GATE.replace("if @variables.is_member", f"if {test}"))
+    found = iter([False, True, False, True])
+    actions = {"look_up": lambda: next(found)}
+    store = converse("gate.agent", ["No.", "Yes."] * 2, *"abcd", actions=actions)
+    saved, warning = export(project, "gate.agent", store)
+    assert [turn["expect"]["topic"] for turn in saved["turns"]] == ["door", "members"] * 2
+    assert not warning
+
+
+def test_an_unseen_output_that_only_a_condition_reads(project):
+    project.write("gate.agent", GATE.replace("found: boolean", "found: string"))
+    project.edit("gate.agent", "= @outputs.found", '= @outputs.found == "gold"')
+    project.edit("gate.agent", "    set @variables.is_member = ", "    if ")
+    project.edit(
+        "gate.agent", '"gold"', '"gold":\n                    transition to @topic.members'
+    )
+    store = converse("gate.agent", ["Hello."], "a", actions={"look_up": {"found": "gold"}})
+    saved, _ = export(project, "gate.agent", store)
+    assert saved["turns"][0]["mocks"] == {"look_up": {"returns": {"found": "gold"}}}
+
+
+def test_a_run_that_the_user_refused(project):
+    project.write("gate.agent", GATE)
+    project.edit("gate.agent", "target:", "require_user_confirmation: True\n            target:")
+    store = converse("gate.agent", ["No."], "a", approve=lambda _: False)
+    (turn,) = export(project, "gate.agent", store)[0]["turns"]
+    assert (turn["confirm"], turn["expect"]["refused"]) == (False, ["look_up"])
+
+
+def test_a_reply_that_never_came_is_pointed_out(project):
+    model = ScriptedModel([call("price", tea="sencha"), ModelError("Down.")])
+    runner = Runner(load_agent("agent.yaml"), model=model)
+    with pytest.raises(ModelError):
+        asyncio.run(runner.run("How much?"))
+    assert "never answered 'How much?'" in export(project, "agent.yaml", runner.session_service)[1]
 
 
 def test_a_session_that_ran_on_mock_actions(project):

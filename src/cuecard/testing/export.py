@@ -1,6 +1,7 @@
 """Writes a stored conversation as a scenario that passes as it is."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,13 +15,13 @@ from cuecard.loaders.loading import DECLARATIVE, kind_of
 from cuecard.sessions.base import SessionInfo, SessionService
 from cuecard.testing.checks import same
 from cuecard.testing.format import ScenarioFile
-from cuecard.testing.guessing import Past
+from cuecard.testing.guessing import Attempt, Past
 from cuecard.testing.subject import Subject
 
 
 class Export(NamedTuple):
     text: str  # YAML
-    warning: str  # what was left out, if anything; the text says so too
+    warning: str  # where it is not true to the session; the text says so too
 
 
 async def export_scenario(
@@ -45,7 +46,7 @@ async def export_scenario(
     if not best.turns:
         raise ConfigError(
             f"{agent_file}: session '{session.id}' cannot be played again by this agent: "
-            f"{best.stopped} Give the agent file that held the conversation, as it was then."
+            f"{best.stopped} If the agent was edited since, give its file as it was then."
         )
 
     before, last = past.defaults | best.start, best.turns[-1]
@@ -61,10 +62,22 @@ async def export_scenario(
     )
     keys = msgspec.to_builtins(file)
     keys = dict(sorted(keys.items(), key=lambda item: (item[0] != "agent", item[0] == "turns")))
-    warning = best.stopped and f"Only the first {len(best.turns)} turn(s) are here: {best.stopped}"
+    await subject.list_tools()
+    warning = " ".join(_caveats(past, best))
     text = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
     comment = "".join(filter(str.isprintable, " ".join(warning.split())))
     return Export(f"# {comment}\n{text}" if warning else text, warning)
+
+
+def _caveats(past: Past, best: Attempt) -> Iterator[str]:
+    if best.stopped:
+        yield f"Only the first {len(best.turns)} turn(s) are here: {best.stopped}"
+    for user, _ in past.turns[: len(best.turns)]:
+        if user.turn in past.failed:
+            yield f"The model never answered {user.text!r:.40}, so an empty reply stands in."
+    mocked = {name for turn in best.turns for name in turn.mocks}
+    for name in sorted(mocked - past.subject.mockable.keys()):
+        yield f"To mock '{name}', define it with @tool at the top of the module that calls it."
 
 
 async def find_agent_file(store: SessionService, info: SessionInfo) -> str:

@@ -1,5 +1,7 @@
 """A session keeps only its last state. This guesses at the first until its turns repeat."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +13,10 @@ from cuecard.runtime.runner import HUMAN
 from cuecard.sessions.base import Session
 from cuecard.testing.checks import same
 from cuecard.testing.format import Turn, Values
-from cuecard.testing.reenact import Ending, Reenactment
+from cuecard.testing.reenact import Clues, Reenactment
 from cuecard.testing.subject import Subject
+
+GUESSES = 5  # at the unseen outputs of one turn's actions
 
 
 class Attempt(NamedTuple):
@@ -31,7 +35,14 @@ class Past:
     def __init__(self, subject: Subject, session: Session, calls: Sequence[CallRecord]) -> None:
         self.subject, self.session, self.final = subject, session, dict(session.state)
         self.sent = dict.fromkeys([(call.turn, _own_text(call.prompt)) for call in calls])
-        self.failed = {call.turn for call in calls if call.error}
+        last_calls = {call.turn: call for call in calls}
+        self.failed = {turn for turn, call in last_calls.items() if call.error}
+        self.declined = {
+            call.turn: re.findall(r"\w+", section.text.partition(":")[2])
+            for call in calls
+            for section in call.prompt.sections
+            if section.name == "declined"
+        }
         declared = [v for agent in subject.offline.agents.values() for v in agent.variables.items()]
         self.defaults = {key: v.default for key, v in declared if v.default is not None}
         self.turns: list[tuple[UserMessage, list[Message]]] = []
@@ -56,13 +67,23 @@ class Past:
         return best
 
     async def _attempt(self, start: Values, setter: str) -> Attempt:
+        """A turn that does not repeat is tried again with other outputs for its actions."""
         start = self.subject.completed(start)  # such as `temp:` values, which were never stored
+        guesses = Counter[int]()  # by turn
+        while True:
+            attempt = await self._play(start, setter, guesses)
+            guesses[stuck := len(attempt.turns)] += 1
+            if not (attempt.stopped and self.subject.actions and guesses[stuck] < GUESSES):
+                return attempt
+
+    async def _play(self, start: Values, setter: str, guesses: Counter[int]) -> Attempt:
         play, turns, strange = Reenactment(self.subject, start, self.final, setter), list[Turn](), 0
         for user, messages in self.turns:
             answered = any(isinstance(m, AssistantMessage) and m.agent != HUMAN for m in messages)
             if play.seen.handover and not answered:
                 continue  # a person held the conversation
-            if not (turn := await play.repeat(user.text, messages, self._ending(user))):
+            clues = self._clues(user, guesses[len(turns)])
+            if not (turn := await play.repeat(user.text, messages, clues)):
                 why = play.seen.error or "It takes another course."
                 stopped = f"turn {len(turns) + 1} does not repeat. {why}"
                 return Attempt(start, turns, play.seen.state, {}, strange, stopped)
@@ -72,10 +93,11 @@ class Past:
         agreed = {key: value for key, value in self.final.items() if same(value, state.get(key))}
         return Attempt(start, turns, state, agreed, strange, "")
 
-    def _ending(self, user: UserMessage) -> Ending:
+    def _clues(self, user: UserMessage, guess: int) -> Clues:
+        declined = self.declined.get(user.turn, ())
         if user is self.turns[-1][0] and load_progress(self.session.progress).status == "ended":
-            return "end_session"
-        return None if user.turn in self.failed else "escalate"
+            return Clues("end_session", declined, guess)
+        return Clues(None if user.turn in self.failed else "escalate", declined, guess)
 
 
 def _own_text(prompt: Prompt) -> str:

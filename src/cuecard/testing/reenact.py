@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -22,16 +22,23 @@ from cuecard.core.state import to_text
 from cuecard.models.base import Model, Reply, Request
 from cuecard.runtime import planning
 from cuecard.runtime.runner import HUMAN
-from cuecard.script.actions import samples
-from cuecard.script.tree import Action, Call, Reference, Set
+from cuecard.script.tree import Action
 from cuecard.testing.conversation import Conversation
 from cuecard.testing.format import Expect, ExpectedCall, Mock, Scenario, ScriptedCall, Turn, Values
+from cuecard.testing.outputs import likely_outputs
 from cuecard.testing.replies import Replies
 from cuecard.testing.subject import Subject
 from cuecard.tools.base import Tool, ToolContext
 
-Ending = Literal["escalate", "end_session"] | None  # of a turn that a tool call closed
 _BUILT_IN = (*cuecard.runtime.__path__, *cuecard.context.__path__)
+
+
+class Clues(NamedTuple):
+    """What is known or guessed of a turn, besides its messages."""
+
+    ending: Literal["escalate", "end_session"] | None  # if a tool call closed it
+    declined: Collection[str]  # the actions under `run` that the user refused
+    guess: int  # which of their likely values to give the outputs that no model saw
 
 
 class _History(Replies):
@@ -64,10 +71,10 @@ class Reenactment(Conversation):
         self.final = final
         self._effects = {setter: {key: final[key] for key in final if key not in start}}
 
-    async def repeat(self, user: str, messages: Sequence[Message], ending: Ending) -> Turn | None:
+    async def repeat(self, user: str, messages: Sequence[Message], clues: Clues) -> Turn | None:
         """The turn as a scenario has it, or `None` if it did not go as it once did."""
         self.replies = self._history = history = _History(messages)
-        self._ending = ending
+        self._clues = clues
         self._given: dict[str, list[Mock]] = {}
         self._answers: list[bool] = []
         await self.take(Turn(user))
@@ -93,7 +100,8 @@ class Reenactment(Conversation):
 
     def confirm(self, approval: ApprovalEvent) -> bool:
         result = self._result(approval.call_id)
-        self._answers.append(not result or result.status not in ("denied", "not_started"))
+        refused = result and result.status in ("denied", "not_started")
+        self._answers.append(not (refused or approval.name in self._clues.declined))
         return self._answers[-1]
 
     def _result(self, call_id: str) -> ToolResult | None:
@@ -115,22 +123,15 @@ class Reenactment(Conversation):
                 returns=value,
                 state=self._effects.pop(tool.name, {}),
                 transfer=self._history.transfers.get(context.call_id),
-                then=self._ending if context.call_id == self._history.last_call else None,
+                then=self._clues.ending if context.call_id == self._history.last_call else None,
             )
         self._given.setdefault(action.name if action else tool.name, []).append(mock)
         return mock
 
     def _outputs(self, action: Action, shown: Values) -> Values:
-        """What the model was not shown is as the variables ended up that took it, or a sample."""
-        outputs = samples(action)
-        topics = [topic for script in self.subject.scripts for topic in script.topics.values()]
-        for call in [step for topic in topics for step in topic.statements()]:
-            if isinstance(call, Call) and call.target.name == action.name:
-                for step in call.then:
-                    match step:
-                        case Set(variable, Reference("outputs", name)) if name in outputs:
-                            outputs[name] = self.final.get(variable.name)
-        return {name: shown.get(name, value) for name, value in outputs.items()} or shown
+        likely = likely_outputs(self.subject.scripts, action, self.final)
+        guessed = {name: values[self._clues.guess % len(values)] for name, values in likely.items()}
+        return {name: shown.get(name, value) for name, value in guessed.items()} or shown
 
 
 def _object(text: str) -> Values:
