@@ -148,7 +148,7 @@ def test_an_edit_that_this_state_does_not_show(project):
         project.edit("new.agent", old, new)
     (topic,) = diff_agents("old.agent", "new.agent")
     added = [section for kind, section, _ in lines(topic) if kind == "added"]
-    assert added == ["placeholder", "conditional", "conditional", "guard"]
+    assert added == ["conditional", "conditional", "guard", "placeholder"]
     assert not topic.cache_lost
     project.write("new.yaml", AGENT.replace("{customer?}", "{buyer?}"))
     assert ("added", "placeholder", "{buyer?}") in lines(diff_agents("agent.yaml", "new.yaml")[0])

@@ -91,7 +91,8 @@ def test_the_plan(project, plan, status):
     project.write("agent.yaml", "planning: true")
     items = [{"id": 1, "title": "Boil water", "status": "in-progress"}, {"id": 2, "title": "Pour"}]
     write = calls("manage_todo_list", operation="write", todoList=items)
-    assert project.result(turn(write, "On it.", expect={"plan": plan})).status == status
+    keep = calls("manage_todo_list", operation="update", todoList=items[:1])
+    assert project.result(turn(write, keep, "On it.", expect={"plan": plan})).status == status
 
 
 def test_an_error_fails_a_turn_unless_it_is_expected(project):

@@ -162,3 +162,11 @@ def test_the_state_after_a_failed_turn_is_what_was_stored(project):
     for n, status in ((1, "passed"), (0, "failed")):
         step = turn(calls("pay"), confirm=True, expect={"error": "zero", "state": {"n": n}})
         assert project.result(step, agent="twice.agent", mock_actions=True).status == status
+
+
+def test_a_turns_mock_wins_whichever_name_it_uses(project):
+    project.copy("orders.agent")
+    old, new = [{"returns": {"status": status}} for status in ("old", "new")]
+    step = turn(*FIND, mocks={"find_order": new}, expect={"state": {"status": "new"}})
+    mocks = {"find_order": old, "FindOrder": old}
+    assert project.result(step, agent="orders.agent", mocks=mocks).status == "passed"

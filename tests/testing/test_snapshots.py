@@ -1,5 +1,7 @@
 import shutil
 
+import pytest
+
 from cuecard.testing.snapshots import file_name
 from tests.testing.project import turn
 
@@ -69,3 +71,12 @@ def test_names_stay_apart_and_inside_their_folder():
     made = [file_name(name) for name in names]
     assert len(set(made)) == len(names)
     assert not any("/" in name or "." in name or len(name) > 80 for name in made)
+
+
+@pytest.mark.parametrize(("old", "new"), [("Only a person", "Only staff"), ('"packing"', '"new"')])
+def test_a_line_or_a_guard_that_this_state_does_not_show_is_kept_too(project, old, new):
+    project.copy("orders.agent")
+    project.scenario(agent="orders.agent", snapshots=True)
+    assert project.run(update=True).ok
+    project.edit("orders.agent", old, new)
+    assert new in project.run().results[0].explanation()

@@ -28,6 +28,7 @@ class Problem(NamedTuple):
     expected: str
     got: str
     diff: str = ""
+    where: str = ""  # `file:line` of the key
 
 
 class Called(NamedTuple):

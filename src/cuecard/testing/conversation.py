@@ -63,6 +63,7 @@ class Conversation:
                     problems += await judge(rubric, self.transcript, self.judge_model, self.replies)
             return [*problems, *self.replies.end(seen)]
         except StoppedError as stopped:
+            seen.reply = ""  # a stale reply, or the agent's apology for being stopped
             return [stopped.problem]
 
     async def _run(self, turn: Turn) -> None:
@@ -138,7 +139,9 @@ class Conversation:
         return given[self._asked - 1]
 
     def _add_mocks(self, mocks: Mocks) -> None:
-        self._mocks |= {name: deque(listed(given)) for name, given in mocks.items()}
+        for name, given in mocks.items():
+            self._mocks.pop(name, None)  # the newest goes last, since an action has several names
+            self._mocks[name] = deque(listed(given))
 
     def mock_for(self, tool: Tool, names: Collection[str], context: ToolContext) -> Mock | None:
         """The last of a list of mocks goes on answering."""

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.files import place, read_text
 from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult
-from cuecard.core.prompts import CallRecord, Prompt
+from cuecard.core.prompts import CallRecord
 from cuecard.core.state import State, to_text
 from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import Problem, Seen, show
@@ -104,7 +104,7 @@ class _Tape(Replies):
         known = next((i for i, (a, b) in pairs if a != b), min(len(before), len(history)))
         # A replay has no model to write its `tool_format` section.
         told = [section for section in record.prompt.sections if section.name != "tool_format"]
-        parts = [as_text(Prompt((*told, *tool_sections(record.prompt, request.offered))))]
+        parts = [as_text([*told, *tool_sections(record.prompt, request.offered)])]
         settings = msgspec.to_builtins(request.settings)
         for name in ("extra", "timeout", "retries"):  # one may hold a key; two change no reply
             del settings[name]

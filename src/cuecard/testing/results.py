@@ -19,25 +19,22 @@ class Failure:
     """The first turn that went wrong, or the snapshots that did."""
 
     problems: list[Problem]
-    places: list[str]  # `file:line` of each
     turn: int = 0
     story: list[str] = field(default_factory=list)
     prompt: Prompt | None = None
 
     @classmethod
-    def of_turn(
-        cls, problems: list[Problem], places: list[str], number: int, turn: Turn, seen: Seen
-    ) -> Self:
+    def of_turn(cls, problems: list[Problem], number: int, turn: Turn, seen: Seen) -> Self:
         story = [f"user says {show(turn.user)}", *seen.story]
         story += [f"{seen.topic} says {show(seen.reply)}"] if seen.reply else []
         named = [seen.prompt_for(check) for check in listed(turn.expect.prompt)]
         blamed = [p for p in named if p and any(x.got.endswith(f" {p.agent}") for x in problems)]
         prompt = next(iter(blamed or seen.prompts[-1:]), None)
-        return cls(problems, places, number, story, prompt and prompt.redacted())
+        return cls(problems, number, story, prompt and prompt.redacted())
 
     def lines(self) -> Iterator[str]:
-        for problem, where in zip(self.problems, self.places, strict=True):
-            yield f"{where}: {f'turn {self.turn}, ' if self.turn else ''}{problem.key}"
+        for problem in self.problems:
+            yield f"{problem.where}: {f'turn {self.turn}, ' if self.turn else ''}{problem.key}"
             yield f"  expected: {problem.expected}"
             yield f"  got:      {indent(problem.got, ' ' * 12).lstrip()}"
             yield from [f"    {line}" for line in problem.diff.splitlines()]
@@ -56,10 +53,9 @@ class Failure:
             yield f"  [tools offered] {', '.join(prompt.tools) or 'none'}"
 
     def to_json(self) -> dict[str, Any]:
-        pairs = zip(self.problems, self.places, strict=True)
         return {
             "turn": self.turn or None,
-            "problems": [{"where": where, **problem._asdict()} for problem, where in pairs],
+            "problems": [problem._asdict() for problem in self.problems],
             "happened": self.story,
             "prompt": self.prompt and self.prompt.to_json(),
         }

@@ -28,9 +28,9 @@ def tool_sections(prompt: Prompt, tools: Sequence[ToolSpec]) -> list[Section]:
     return sections
 
 
-def as_text(prompt: Prompt) -> str:
+def as_text(sections: Sequence[Section]) -> str:
     """Without sources, whose line numbers would change with every edit above them."""
-    return "\n".join([f"[{s.name}]\n{s.text}\n" for s in prompt.redacted().sections])
+    return "\n".join([f"[{s.name}]\n{s.redacted().text}\n" for s in sections])
 
 
 def difference(then: Sequence[str], now: Sequence[str], kept_as: str) -> str:
@@ -52,11 +52,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def compare(
-    folder: Path, prompts: Mapping[tuple[str, str], Prompt], *, update: bool
+    folder: Path, prompts: Mapping[tuple[str, str], str], *, update: bool
 ) -> Iterator[Problem]:
     """Each file that is out of date. With `update`, it is also made current."""
     texts = {
-        folder / f"{file_name(topic)}.{phase}{SUFFIX}": re.sub("\r\n?", "\n", as_text(prompt))
+        folder / f"{file_name(topic)}.{phase}{SUFFIX}": re.sub("\r\n?", "\n", prompt)
         for (topic, phase), prompt in prompts.items()
     }
     for path in dict.fromkeys([*texts, *sorted(folder.glob(f"*{SUFFIX}"))]):

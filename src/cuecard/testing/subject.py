@@ -14,7 +14,7 @@ from msgspec.structs import astuple, replace
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.events import BranchEvent, Event
 from cuecard.core.files import read_text
-from cuecard.core.prompts import Prompt
+from cuecard.core.prompts import Prompt, Section
 from cuecard.models.base import Model
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.prompt.template import Template
@@ -22,7 +22,7 @@ from cuecard.runtime.agent import Agent
 from cuecard.runtime.routing import name_of
 from cuecard.runtime.runner import PHASES, Runner
 from cuecard.runtime.turn import Turn
-from cuecard.script.tree import Action, Script
+from cuecard.script.tree import Action, Call, Collect, If, Script, Statement, Text, Topic
 from cuecard.testing.format import Values
 from cuecard.testing.results import Way
 from cuecard.testing.scripted import ScriptedModel
@@ -163,18 +163,60 @@ class Subject:
                 prompts[name, phase] = replace(prompt, sections=tuple(sections))
         return prompts
 
+    def conditions(self, name: str) -> Iterator[Section]:
+        """What only some states show of a script's topic, so that an edit to it is never missed."""
+        for script, topic in self._blocks(name):
+            where = script.source.where
+            for under, text in _texts(topic.instructions):
+                if under:
+                    yield Section("conditional", where(text.at), f"{under}{text}")
+            for tool in topic.tools.values():
+                for guard in tool.guards:
+                    rule = f"{tool.name} available when {guard.text}"
+                    yield Section("guard", where(guard.at), rule)
+
+    def placeholders(self, name: str) -> Iterator[Section]:
+        """Those that can be edited and still give the same text, as when both values are empty."""
+        agent = self.offline.agents[name]
+        for key, optional, _ in _template(agent).placeholders:
+            if optional:
+                yield Section("placeholder", agent.source, f"{{{key}?}}")
+        for script, topic in self._blocks(name):
+            system = filter(None, [topic.system or script.system])
+            for under, text in _texts([*system, *topic.instructions]):
+                for part in [part for part in text.parts if not (under or isinstance(part, str))]:
+                    yield Section("placeholder", script.source.where(text.at), f"{{!{part}}}")
+
+    def _blocks(self, name: str) -> list[tuple[Script, Topic]]:
+        return [(script, script.topics[name]) for script in self.scripts if name in script.topics]
+
     def completed(self, state: Values) -> Values:
         """With each key that an instruction needs and nothing gives, standing for itself."""
         agents, filled = self.offline.agents.values(), dict(state)
         given = {*state, *[key for agent in agents for key in agent.variables]}
         for agent in agents:
-            for key, optional, _ in template_of(agent).placeholders:
+            for key, optional, _ in _template(agent).placeholders:
                 if not optional and given.isdisjoint([key, key.partition(".")[0]]):
                     filled[key] = f"{{{key}}}"
         return filled
 
 
-def template_of(agent: Agent) -> Template:
+def _texts(statements: Sequence[Statement], under: str = "") -> Iterator[tuple[str, Text]]:
+    """Each piece of text, after the conditions that it depends on."""
+    for step in statements:
+        match step:
+            case If(arms):
+                for condition, body in arms:
+                    yield from _texts(body, f"{under}[{condition.text}] ")
+            case Call(target, _, then):
+                yield from _texts(then, f"{under}[run {target}] ")
+            case Collect(variable, message):
+                yield f"{under}[collect {variable}] ", message
+            case Text():
+                yield under, step
+
+
+def _template(agent: Agent) -> Template:
     text = agent.instruction
     text = text.append if isinstance(text, SystemPromptConfig) else text
     return Template(text if isinstance(text, str) else "")

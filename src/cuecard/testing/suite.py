@@ -111,14 +111,19 @@ class Suite:
         return "replay" if not scripted and _recording(case).exists() else "scripted"
 
     async def _run_snapshots(self, case: Case, result: Result) -> None:
+        subject = self._subject(case)
         async with self._slots:
-            prompts = await self._subject(case).prompts(case.scenario.state)
-        problems = list(snapshots.compare(case.beside("snapshots"), prompts, update=self.update))
+            prompts = await subject.prompts(case.scenario.state)
+        texts = {
+            (topic, phase): snapshots.as_text([*prompt.sections, *subject.conditions(topic)])
+            for (topic, phase), prompt in prompts.items()
+        }
+        problems = list(snapshots.compare(case.beside("snapshots"), texts, update=self.update))
         result.runs, result.passes = 1, int(self.update or not problems)
         if self.update:
             result.notes += [f"updated {problem.expected}" for problem in problems]
         elif problems:
-            result.failure = Failure(problems, [result.file] * len(problems))
+            result.failure = Failure([problem._replace(where=result.file) for problem in problems])
 
     async def _run_scenario(self, case: Case, result: Result) -> None:
         subject, scenario = self._subject(case), case.scenario
@@ -158,8 +163,8 @@ class Suite:
             try:
                 for number, turn in enumerate(case.scenario.turns, 1):
                     if problems := await talk.take(turn):
-                        places = [case.where(number, problem.key) for problem in problems]
-                        return Failure.of_turn(problems, places, number, turn, talk.seen)
+                        placed = [p._replace(where=case.where(number, p.key)) for p in problems]
+                        return Failure.of_turn(placed, number, turn, talk.seen)
                 return None
             finally:
                 subject.no_model.context_window = None  # which a replay sets

@@ -6,7 +6,6 @@ In one process, the two versions' Python files would import each other's neighbo
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -17,7 +16,6 @@ from msgspec import Struct
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.prompts import Prompt, Section
 from cuecard.loaders.python import split_reference
-from cuecard.script.tree import Call, Collect, If, Script, Statement, Text, Topic
 from cuecard.testing.format import Values
 
 
@@ -105,47 +103,15 @@ def _in_process(file: str, state: Values, folder: Path | None) -> list[Told]:
 
 async def _describe(file: str, state: Values) -> list[Told]:
     from cuecard.loaders import load_agent
-    from cuecard.testing.subject import Subject, template_of
+    from cuecard.testing.subject import Subject
 
     subject, told = Subject(load_agent(file), file), []
     for (name, phase), prompt in (await subject.prompts(state)).items():
-        agent = subject.offline.agents[name]
-        chosen = agent.model or subject.agent.model or ""
+        chosen = subject.offline.agents[name].model or subject.agent.model or ""
         model = chosen if isinstance(chosen, str) else chosen.name
-        # A placeholder can be edited and still give the same text in this state.
-        keys = [f"{{{key}?}}" for key, optional, _ in template_of(agent).placeholders if optional]
-        unsent = [Section("model", "", model), Section("placeholder", "", "\n".join(keys))]
-        for script in subject.scripts:
-            if topic := script.topics.get(name):
-                unsent += _unsent(script, topic)
-        told.append(Told(name, phase, prompt, tuple(unsent), model))
+        unsent = Section("model", "", model), *subject.conditions(name), *subject.placeholders(name)
+        told.append(Told(name, phase, prompt, unsent, model))
     return told
-
-
-def _unsent(script: Script, topic: Topic) -> Iterator[Section]:
-    """What only some states show of a topic, so that an edit to it is never missed."""
-    where = script.source.where
-
-    def read(statements: Sequence[Statement], under: str) -> Iterator[Section]:
-        for step in statements:
-            match step:
-                case If(arms):
-                    for condition, body in arms:
-                        yield from read(body, f"{under}[{condition.text}] ")
-                case Call(target, _, then):
-                    yield from read(then, f"{under}[run {target}] ")
-                case Collect(variable, message):
-                    yield from read([message], f"{under}[collect {variable}] ")
-                case Text(_, at) if under:
-                    yield Section("conditional", where(at), f"{under}{step}")
-                case Text(parts, at):
-                    filled = [f"{{!{part}}}" for part in parts if not isinstance(part, str)]
-                    yield Section("placeholder", where(at), "\n".join(filled))
-
-    yield from read([*filter(None, [topic.system or script.system]), *topic.instructions], "")
-    for tool in topic.tools.values():
-        for guard in tool.guards:
-            yield Section("guard", where(guard.at), f"{tool.name} available when {guard.text}")
 
 
 if __name__ == "__main__":
