@@ -89,9 +89,7 @@ class AnthropicReader(Reader):
             if kind == "text":
                 outline.add(len(str(block.get("text") or "")), {})
             elif kind == "tool_use":
-                written = (
-                    block.get("partial_json") or bytes(wire.raw(block.get("input", {}))).decode()
-                )
+                written = block.get("partial_json") or wire.json_text(block.get("input", {}))
                 calls.append(
                     ToolCall(str(block.get("id", "")), str(block.get("name", "")), written)
                 )

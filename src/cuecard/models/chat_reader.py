@@ -10,7 +10,7 @@ from cuecard.core.messages import Native, ToolCall, Usage
 from cuecard.models.base import Reply
 from cuecard.models.failures import Rejection, declined
 from cuecard.models.remote import Reader
-from cuecard.models.wire import Json
+from cuecard.models.wire import Json, json_text
 
 
 class _Function(Struct, gc=False):
@@ -113,7 +113,7 @@ class ChatReader(Reader):
         if function.name and name != [function.name]:  # some repeat it with every piece
             name.append(function.name)
         if isinstance(piece := function.arguments, dict):
-            piece = msgspec.json.encode(piece).decode()
+            piece = json_text(piece)
         arguments.append(piece or "")
 
     def _add_unshown(self, delta: _Delta) -> None:

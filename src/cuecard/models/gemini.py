@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import groupby
 from mimetypes import guess_type
 from typing import Any
 from urllib.parse import quote
@@ -195,19 +196,21 @@ class _Reader(Reader):
         if self._finish not in ("STOP", "MAX_TOKENS"):  # such as a call that the model garbled
             raise ModelUnavailableError(f"the reply ended with {self._finish}.", 0)
         outline, calls = Outline(), []
-        for part in self._parts:
-            signed = present(thoughtSignature=part.thought_signature)
-            if call := part.function_call:
-                written = bytes(raw(call.args or {})).decode()
-                calls.append(ToolCall(call.id or f"call_{os.urandom(8).hex()}", call.name, written))
-                outline.add(CALL, signed)
-            elif part.thought:
-                if signed:
+        for is_plain, parts in groupby(self._parts, _is_plain_text):
+            if is_plain:
+                if length := sum([len(part.text) for part in parts]):
+                    outline.add(length, {})
+                continue
+            for part in parts:
+                signed = present(thoughtSignature=part.thought_signature)
+                if call := part.function_call:
+                    call_id = call.id or f"call_{os.urandom(8).hex()}"
+                    calls.append(ToolCall(call_id, call.name, wire.json_text(call.args or {})))
+                    outline.add(CALL, signed)
+                elif not part.thought:
+                    outline.add(len(part.text), signed)
+                elif signed:
                     outline.add(None, {"text": part.text, "thought": True, **signed})
-            elif not signed and (last := outline.slots[-1:]) and _is_plain_text(*last[0]):
-                last[0][0] += len(part.text)
-            elif signed or part.text:
-                outline.add(len(part.text), signed)
         usage = self._usage
         made = usage.candidates_token_count + usage.thoughts_token_count
         return Reply(
@@ -218,5 +221,5 @@ class _Reader(Reader):
         )
 
 
-def _is_plain_text(slot: object, fields: Json) -> bool:
-    return isinstance(slot, int) and not fields
+def _is_plain_text(part: _Part) -> bool:
+    return not (part.thought or part.thought_signature or part.function_call)

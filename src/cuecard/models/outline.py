@@ -15,15 +15,15 @@ Part = tuple[str | ToolCall | None, Json]  # with the provider's own fields; Non
 
 class Outline:
     def __init__(self) -> None:
-        self.slots: list[list[Any]] = []
+        self._slots: list[list[Any]] = []
 
     def add(self, slot: int | Literal["call"] | None, fields: Json) -> None:
         """`slot` is the length of a text, a call, or `None` for a part such as reasoning."""
-        self.slots.append([slot, fields])
+        self._slots.append([slot, fields])
 
     def native(self, api: str, model: str, **more: Any) -> Native | None:
-        needed = any(fields for _, fields in self.slots)
-        return Native(api, model, {"outline": self.slots, **more}) if needed else None
+        needed = any(fields for _, fields in self._slots)
+        return Native(api, model, {"outline": self._slots, **more}) if needed else None
 
 
 def filled(message: AssistantMessage, native: Json | None) -> list[Part] | None:

@@ -25,6 +25,10 @@ def raw(value: Any) -> Raw:
         return Raw(text.encode(errors="replace"))
 
 
+def json_text(value: Any) -> str:
+    return bytes(raw(value)).decode()
+
+
 def several(values: Iterable[Any]) -> Raw:
     """Values that go into a list side by side."""
     return Raw(b",".join(map(raw, values)))
@@ -70,7 +74,7 @@ def arguments(written: str) -> Json:
 def arguments_text(written: str) -> str:
     """As written where that is valid, since a server's cache holds those very tokens."""
     parsed = arguments(written)
-    return written if parsed and _INVALID not in parsed else bytes(raw(parsed)).decode()
+    return written if parsed and _INVALID not in parsed else json_text(parsed)
 
 
 def inline_image(url: str) -> tuple[str, str] | None:
