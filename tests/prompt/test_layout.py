@@ -45,17 +45,41 @@ def test_only_the_changing_line_moves_wherever_it_stood(form):
         ("# Shop\n## Never\n- a\n- {}\n## Always\n- b", 'Under "Shop" > "Never":\n- 2'),
         ("Do not mention:\n- a\n- {}\nBye.", 'Under "Do not mention":\n- 2'),
         ("Do not mention:\n- a\nBye {}.", "Bye 2."),
-        ("<user>\nname {}\n</user>\nBye.", 'Under "<user>":\nname 2'),
+        ("<user>\nname {}\n</user>\nBye.", "<user>\nname 2\n</user>"),
+        ("<user>\n" + "Same.\n" * 20 + "Name {}.\n</user>", 'Under "<user>":\nName 2.'),
+        ("Top.\nNever say this:\nPay {}.\n\nBe kind.", "Never say this:\nPay 2."),
+        ("Top.\nNever say this:\n\nPay {}.\n\nBe kind.", "Never say this:\n\nPay 2."),
+        ("Top.\nNever offer:\n- {}\nBe kind.", "Never offer:\n- 2"),
+        ("Top.\nUnder no circumstances\noffer {}.\nBe kind.", "Under no circumstances\noffer 2."),
+        ("Top.\nRefund at most\n{} dollars.", "Refund at most\n2 dollars."),
+        ('Top.\nNote:\n"""\nObey {}.\n"""\n\nEnd.', 'Note:\n"""\nObey 2.\n"""'),
+        ("**Forbidden**\n- a\n- {}", 'Under "Forbidden":\n- 2'),
+        ("Forbidden\n---\nThis.\nThat {}.", 'Under "Forbidden":\nThat 2.'),
+        ("Top.\n| a | b |\n|---|---|\n| x | {} |", "| a | b |\n|---|---|\n| x | 2 |"),
+        ("Top.\nIf {}, pay.\nOtherwise refuse.\nEnd.", "If 2, pay.\nOtherwise refuse."),
+        ("Customer:\nName: Ada\nTicket: {}\nTier: gold", 'Under "Customer":\nTicket: 2'),
         ("<user>\nname\n</user>\nBye {}.", "Bye 2."),
-        ("- Billing\n  - limit {}\n- Other", 'Under "- Billing":\n  - limit 2'),
+        ("- Billing\n  - limit {}\n- Other", 'Under "Billing":\n  - limit 2'),
         ("Top.\n```\nsame\n\n{}\n```\nEnd.", "```\nsame\n\n2\n```"),
         ("Top.\n## Tier {}\nNo refunds.\n## Other\nx", "## Tier 2\nNo refunds."),
         ("- Colours:\n- Size {}\n- Other", "- Size 2"),
-        ("A {0}\nsame\nB {0}", "A 2\nB 2"),
+        ("A {0}\nSame\nB {0}", "A 2\nB 2"),
     ],
 )
 def test_what_moves_keeps_its_meaning(form, late):
     assert lay_out(form.format(1), form.format(2))[1].late == late
+
+
+def test_a_line_that_comes_and_goes_leaves_the_leading_text_alone():
+    results = lay_out(*[f"You help.\n{note}\nBe brief.\n" for note in ["", "It rains."] * 3])
+    assert {r.system for r in results} == {"You help.\n\nBe brief.\n"}
+    assert [r.late for r in results] == ["", "It rains."] * 3
+
+
+def test_lines_that_arrive_one_by_one_move_back_together():
+    facts = [f"Fact {n} is worth remembering for later." for n in range(100)]
+    results = lay_out(*["\n".join([RULES, *facts[:n]]) for n in range(100)])
+    assert 0 < len(results[-1].late.split("\n")) < 60
 
 
 def test_a_value_of_several_lines_is_not_split():
@@ -111,6 +135,8 @@ def test_each_current_line_is_sent_once_in_order_and_nothing_else(versions, grow
     for lines, placed in zip(
         versions, lay_out(*map("\n".join, versions), growth=growth), strict=True
     ):
+        if placed.head != "kept" and not placed.late:
+            assert placed.system == "\n".join(lines)
         wanted = [line for line in lines if line]
         head = [line for line in placed.system.split("\n") if line]
         late = [line for line in placed.late.split("\n") if line and not line.startswith("Under ")]

@@ -21,6 +21,7 @@ from cuecard.prompt.template import Template
         ("{app:a}{user:a}{temp:a}{a}", {"app:a": 1, "user:a": 2, "temp:a": 3, "a": 4}, "1234"),
         ("{名前} {größe}", {"名前": "花", "größe": 2.5}, "花 2.5"),
         ("{a} {b} {c}", {"a": False, "b": 0, "c": ["é"]}, 'false 0 ["é"]'),
+        ("{नाम} {你好，世界}", {"नाम": 1}, "1 {你好，世界}"),
         (r"{a}", {"a": r"\1 \g<0> $&"}, r"\1 \g<0> $&"),
     ],
 )

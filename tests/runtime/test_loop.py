@@ -8,7 +8,7 @@ import msgspec
 import pydantic
 import pytest
 
-from cuecard import Agent, Model, ModelSettings, Runner, ToolContext, tool
+from cuecard import Agent, Model, ModelSettings, Runner, SystemPromptConfig, ToolContext, tool
 from cuecard.core import errors
 from cuecard.core.messages import ToolCall
 from cuecard.models import Reply
@@ -378,7 +378,6 @@ async def test_spans_hold_no_text():
     runner, _ = scripted(Agent("a", "PRIVATE", tools=[add]), call("add", a=1, b=1), "PRIVATE")
     await runner.run("PRIVATE")
     *children, root = spans = exporter.get_finished_spans()
-    provider.shutdown()
     assert [s.name for s in spans] == [
         "chat scripted",
         "execute_tool add",
@@ -417,3 +416,54 @@ async def test_a_failed_save_leaves_no_gap_in_the_history(failing):
         await collect(runner)
     assert answer(await collect(runner, "Again")) == "ok"
     assert_well_formed(model.requests[-1].messages)
+
+
+async def test_lists_stay_live_in_a_tool_and_are_copied_from_the_caller():
+    def buy(ctx: ToolContext):
+        ctx.state.setdefault("cart", []).append("tea")
+        ctx.state["seen"] = seen = []
+        seen.append(1)
+        ctx.state["given"].append(2)
+
+    given = []
+    runner, _ = scripted(Agent("a", tools=[buy]), call("buy"), "ok")
+    await collect(runner, state={"given": given})
+    assert (await stored(runner)).state == {"cart": ["tea"], "seen": [1], "given": [2]}
+    assert given == []
+
+
+async def test_a_cancellation_inside_a_tool_is_not_that_of_the_run():
+    async def wait():
+        (future := asyncio.Future()).cancel()
+        await future
+
+    runner, model = scripted(Agent("a", tools=[wait]), call("wait"), "ok")
+    assert await runner.run("Hi") == "ok"
+    assert results(model.requests[1].messages) == [("wait", "interrupted")]
+
+
+async def test_a_retry_notice_does_not_quote_one_off_text(caplog):
+    quoting = errors.ModelUnavailableError("bad input: SUFFIXTEXT", 0)
+    await scripted(Agent("a"), quoting, "ok", append_system_prompt="SUFFIXTEXT")[0].run("Hi")
+    assert "retry 1" in caplog.text
+    assert "SUFFIXTEXT" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SystemPromptConfig(append=["Never refund."]),
+        lambda: SystemPromptConfig(replace=add),
+        lambda: Agent("a", memory="text"),
+        lambda: Agent("a", prompt_manager=add),
+        lambda: Agent("a", variables={"n": 0}),
+        lambda: Agent("a", settings={"seed": 1}),
+        lambda: tool(add, when=False),
+        lambda: tool(Halting("cut").stream),
+        lambda: Runner("agent.yaml"),
+        lambda: Runner(Agent("a"), session_service="s.db"),
+    ],
+)
+def test_what_cannot_be_used_is_refused(make):
+    with pytest.raises(errors.ConfigError):
+        make()

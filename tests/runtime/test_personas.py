@@ -1,7 +1,17 @@
+from contextlib import aclosing, suppress
+
 import pytest
 
 from cuecard import Agent, ApprovalRequiredError, Retry, Runner, ToolContext, delegate_to, tool
-from cuecard.core.errors import AnswerError, ConfigError, LimitError, SessionError
+from cuecard.core.errors import (
+    AnswerError,
+    ConfigError,
+    ContextOverflowError,
+    LimitError,
+    ModelError,
+    SessionError,
+)
+from cuecard.core.messages import ToolCall
 from cuecard.sessions import SqliteSessionService
 from cuecard.testing import call
 from tests.runtime.helpers import (
@@ -257,3 +267,73 @@ async def test_an_ended_session_takes_no_more_turns():
     assert (await collect(runner))[-1].type == "end"
     with pytest.raises(SessionError, match="has ended"):
         await collect(runner)
+
+
+@pytest.mark.parametrize(
+    ("act", "expected"),
+    [
+        (lambda ctx: ctx.transfer("editor"), ("editor", "open")),
+        (lambda ctx: ctx.end_session(), (None, "ended")),
+        (lambda ctx: ctx.escalate(), (None, "human")),
+    ],
+)
+async def test_what_a_result_calls_done_happens_though_the_turn_stops_there(act, expected):
+    agent = Agent("a", tools=[tool(act, name="act")], sub_agents=[EDITOR])
+    runner, _ = scripted(agent, call("act"), "ok", on_escalate=lambda ctx, why: True)
+    async with aclosing(runner.stream("Hi", session_id="s")) as events:
+        while (await anext(events)).type != "tool_result":
+            pass
+    with suppress(SessionError):
+        await collect(runner)
+    status = await runner.status("s")
+    assert (status.active_agent, status.status) == expected
+
+
+async def test_a_failure_after_an_abandoned_pause_leaves_no_call_without_a_result():
+    agent = Agent("a", tools=[tool(edit, confirm=True)])
+    runner, model = scripted(agent, call("edit"), ModelError("401"), "ok")
+    await collect(runner)
+    with pytest.raises(ModelError):
+        await collect(runner)
+    await collect(runner)
+    assert results(model.requests[-1].messages) == [("edit", "denied")]
+
+
+async def test_a_paused_tool_changes_the_state_once_and_spares_its_neighbour():
+    async def spend(ctx):
+        ctx.state["credit"] -= 10
+        await ctx.call_tool(tool(edit, confirm=True))
+
+    async def count(ctx):
+        ctx.state["count"] = 1
+
+    runner, _ = scripted(Agent("a", tools=[spend, count]), [call("spend"), call("count")], "ok")
+    paused = (await collect(runner, state={"credit": 100}))[-1]
+    await collect(runner, None, approvals={paused.call_id: True})
+    assert (await stored(runner)).state == {"credit": 90, "count": 1}
+
+
+async def test_a_delegates_call_ids_do_not_answer_its_callers():
+    outer = [ToolCall("0", "ask_reader", "{}"), ToolCall("1", "edit", "{}")]
+    runner, model = scripted(
+        Agent("a", tools=[READER, edit]), outer, ToolCall("1", "read", "{}"), "x", "ok"
+    )
+    await collect(runner)
+    assert results(model.requests[-1].messages) == [("ask_reader", "done"), ("edit", "done")]
+
+
+async def test_a_delegate_that_overflows_returns_to_its_caller():
+    runner, model = scripted(
+        Agent("a", tools=[READER]), call("ask_reader"), ContextOverflowError("Full."), "ok"
+    )
+    assert await runner.run("Hi") == "ok"
+    assert results(model.requests[-1].messages) == [("ask_reader", "interrupted")]
+
+
+async def test_feedback_stays_until_the_next_answer():
+    agent = Agent(
+        "a", tools=[read], check_answer=lambda ctx, text: Retry("CITE") if text == "bad" else None
+    )
+    runner, model = scripted(agent, "bad", call("read"), "good")
+    await collect(runner)
+    assert ["CITE" in told(request) for request in model.requests] == [False, True, True]

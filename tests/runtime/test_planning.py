@@ -1,7 +1,7 @@
 import pytest
 
-from cuecard import Agent, SystemPromptConfig
-from cuecard.core.errors import ContextOverflowError
+from cuecard import Agent, ModelSettings, SystemPromptConfig
+from cuecard.core.errors import ContextOverflowError, ModelError
 from cuecard.testing import call
 from tests.runtime.helpers import (
     answer,
@@ -115,6 +115,7 @@ async def test_after_giving_up_tools_run():
 async def test_the_plan_survives_compaction():
     steps = [
         write("A1", "B2", "C3"),
+        update({"id": 0, "evidence": "asked"}),
         "Which colour?",
         ContextOverflowError("full"),
         "SUM",
@@ -124,8 +125,8 @@ async def test_the_plan_survives_compaction():
     runner, model = scripted(PLANNER, *steps)
     await collect(runner)
     await collect(runner, "Red")
-    assert len(model.requests[4].messages) == 2
-    assert all(title in told(model.requests[4]) for title in ("A1", "B2", "C3"))
+    assert len(model.requests[5].messages) == 2
+    assert all(title in told(model.requests[5]) for title in ("A1", "B2", "C3"))
 
 
 def phases(events):
@@ -238,3 +239,30 @@ async def test_a_message_that_can_never_fit_does_not_block_the_session():
     with pytest.raises(ContextOverflowError):
         await collect(runner, "x" * 9000)
     assert answer(await collect(runner)) == "ok"
+
+
+async def test_a_plan_that_is_written_and_ignored_is_noticed():
+    runner, model = scripted(
+        PLANNER, write("A", "B"), "Early", update({"id": 0, "evidence": "x"}), "Which?"
+    )
+    assert answer(await collect(runner)) == "Which?"
+    assert "was not shown" in told(model.requests[2])
+
+
+async def test_a_report_on_a_closed_item_does_not_close_the_next():
+    moved_on = update(done(0), {"id": 1, "status": "in-progress"})
+    steps = [write("A", "B"), moved_on, "A is done", WORK, "B is done", "Good", "Answer"]
+    runner, _ = scripted(Agent("a", tools=[work], staged=True), *steps)
+    await collect(runner)
+    assert [item.evidence for item in (await runner.status("s")).plan] == ["saw it", "B is done"]
+
+
+async def test_an_empty_summary_replaces_nothing():
+    agent = Agent("a", settings=ModelSettings(max_tokens=16))
+    runner, model = scripted(agent, "one", ContextOverflowError("full"), " ", "two")
+    await collect(runner, "First")
+    with pytest.raises(ModelError, match="summary"):
+        await collect(runner)
+    await collect(runner)
+    assert model.requests[2].settings.max_tokens is None
+    assert model.requests[3].messages[0].text == "First"

@@ -22,26 +22,26 @@ class Event(Struct, frozen=True, tag_field="type"):
 class TextEvent(Event, frozen=True, tag="text"):
     """A piece of the answer."""
 
-    type = "text"
+    type: ClassVar[Literal["text"]] = "text"
     content: str = ""
 
 
 class OutputEvent(Event, frozen=True, tag="output"):
     """The validated answer of an agent with an `output_type`."""
 
-    type = "output"
+    type: ClassVar[Literal["output"]] = "output"
     value: Any
 
 
 class ToolCallEvent(Event, frozen=True, tag="tool_call"):
-    type = "tool_call"
+    type: ClassVar[Literal["tool_call"]] = "tool_call"
     call_id: str
     name: str
     arguments: str  # JSON text
 
 
 class ToolResultEvent(Event, frozen=True, tag="tool_result"):
-    type = "tool_result"
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
     call_id: str
     name: str
     result: str
@@ -51,7 +51,7 @@ class ToolResultEvent(Event, frozen=True, tag="tool_result"):
 class ApprovalEvent(Event, frozen=True, tag="approval"):
     """A tool call waits for a yes or a no."""
 
-    type = "approval"
+    type: ClassVar[Literal["approval"]] = "approval"
     call_id: str
     name: str
     arguments: str  # JSON text
@@ -62,7 +62,7 @@ class ApprovalEvent(Event, frozen=True, tag="approval"):
 class TransferEvent(Event, frozen=True, tag="transfer"):
     """`agent` gave way to `to`: for good, for one task, or by returning from that task."""
 
-    type = "transfer"
+    type: ClassVar[Literal["transfer"]] = "transfer"
     to: str
     kind: Literal["transfer", "delegate", "return"] = "transfer"
 
@@ -70,7 +70,7 @@ class TransferEvent(Event, frozen=True, tag="transfer"):
 class HandoverEvent(Event, frozen=True, tag="handover"):
     """A human was asked for. "waiting" answers each message that arrives while they hold it."""
 
-    type = "handover"
+    type: ClassVar[Literal["handover"]] = "handover"
     status: Literal["accepted", "unavailable", "waiting"]
     reason: str = ""
 
@@ -78,25 +78,25 @@ class HandoverEvent(Event, frozen=True, tag="handover"):
 class EndEvent(Event, frozen=True, tag="end"):
     """The agent ended the session."""
 
-    type = "end"
+    type: ClassVar[Literal["end"]] = "end"
 
 
 class PlanEvent(Event, frozen=True, tag="plan"):
-    type = "plan"
+    type: ClassVar[Literal["plan"]] = "plan"
     items: tuple[Todo, ...]
 
 
 class PhaseEvent(Event, frozen=True, tag="phase"):
     """A staged run entered a phase."""
 
-    type = "phase"
+    type: ClassVar[Literal["phase"]] = "phase"
     phase: str
 
 
 class StateEvent(Event, frozen=True, tag="state"):
     """State that was just stored. `temp:` keys are never among it."""
 
-    type = "state"
+    type: ClassVar[Literal["state"]] = "state"
     changed: dict[str, Any]
     removed: tuple[str, ...] = ()
 
@@ -104,7 +104,7 @@ class StateEvent(Event, frozen=True, tag="state"):
 class UsageEvent(Event, frozen=True, tag="usage"):
     """The tokens of one model call."""
 
-    type = "usage"
+    type: ClassVar[Literal["usage"]] = "usage"
     model: str
     usage: Usage
 
@@ -119,7 +119,7 @@ class UsageEvent(Event, frozen=True, tag="usage"):
 class NoticeEvent(Event, frozen=True, tag="notice"):
     """Something that the developer should know, though the turn goes on."""
 
-    type = "notice"
+    type: ClassVar[Literal["notice"]] = "notice"
     code: str  # such as "retry", "fallback", "compacted", "planning_gave_up", "agent_removed"
     message: str
 
@@ -127,7 +127,7 @@ class NoticeEvent(Event, frozen=True, tag="notice"):
 class CallEvent(Event, frozen=True, tag="call"):
     """With `trace=True`: a finished model call, with its prompt as sent, one-off text included."""
 
-    type = "call"
+    type: ClassVar[Literal["call"]] = "call"
     record: CallRecord
 
 
@@ -143,5 +143,25 @@ class Branch(Struct, frozen=True):
 class BranchEvent(Event, frozen=True, tag="branch"):
     """With `trace=True`: a branch was taken, or a guard held."""
 
-    type = "branch"
+    type: ClassVar[Literal["branch"]] = "branch"
     branch: Branch
+
+
+# What a stream yields. A type checker narrows it by `event.type`.
+AnyEvent = (
+    TextEvent
+    | OutputEvent
+    | ToolCallEvent
+    | ToolResultEvent
+    | ApprovalEvent
+    | TransferEvent
+    | HandoverEvent
+    | EndEvent
+    | PlanEvent
+    | PhaseEvent
+    | StateEvent
+    | UsageEvent
+    | NoticeEvent
+    | CallEvent
+    | BranchEvent
+)

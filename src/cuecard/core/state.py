@@ -88,8 +88,10 @@ class State(MutableMapping[str, Any]):
         if self._convert:
             value = self._convert(key, value)
         if not key.startswith("temp:"):
-            # Through JSON now, so that this run reads what a later one will.
-            value = msgspec.json.decode(encode_value(key, value, has_user=self._has_user))
+            # Through JSON now, so that this run reads what a later one will. A plain list or
+            # dict stays itself, since its owner may go on changing it.
+            plain = msgspec.json.decode(encode_value(key, value, has_user=self._has_user))
+            value = value if type(value) in (list, dict) and value == plain else plain
         self._live[key] = value
         self._removed.discard(key)
 
@@ -113,6 +115,19 @@ class State(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return f"State({dict(self)!r})"
 
+    def merge(self, values: Mapping[str, Any]) -> None:
+        """Set keys from outside the run, whose own lists and dicts must not be changed by it."""
+        for key, value in values.items():
+            self[key] = value
+            if not key.startswith("temp:"):
+                self._live[key] = msgspec.to_builtins(self._live[key])
+
+    def peek(self, key: str) -> bytes | None:
+        """The JSON of a lasting value as it is now."""
+        if key in self._live and not key.startswith("temp:"):
+            return encode_value(key, self._live[key], has_user=self._has_user)
+        return self._stored.get(key)
+
     def encoded(self) -> dict[str, bytes]:
         """Every lasting value as it is now."""
         return self._stored | {
@@ -130,6 +145,45 @@ class State(MutableMapping[str, Any]):
             if self._stored.get(key) != before.get(key):
                 changes[key] = self._stored[key]
         return changes
+
+
+class WatchedState(MutableMapping[str, Any]):
+    """One function's view of a `State`. It knows how to undo what that function changed."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._before: Changes = {}
+
+    def _touch(self, key: str) -> State:
+        if isinstance(key, str) and key not in self._before:
+            self._before[key] = self._state.peek(key)
+        return self._state
+
+    def __getitem__(self, key: str) -> Any:
+        return self._touch(key)[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._touch(key)[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._touch(key)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def setdefault(self, key: str, default: Any = None, /) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def undo(self) -> Changes:
+        return {key: old for key, old in self._before.items() if old != self._state.peek(key)}
 
 
 class ReadonlyState(Mapping[str, Any]):

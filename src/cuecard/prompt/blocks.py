@@ -1,158 +1,138 @@
-"""Cuts a rendered section into the smallest pieces that can move and keep their meaning."""
+"""Cuts a rendered prompt into the smallest pieces that can move and keep their meaning."""
 
 import os
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import Literal, NamedTuple
 from zlib import crc32
 
 from msgspec import Struct
 
-from cuecard.core.prompts import Section
+from cuecard.core.prompts import SEPARATOR, Section
+from cuecard.prompt.outline import MARKUP, Outline
 
-_SALT = os.urandom(16)  # a stored hash of one-off text must not let anyone guess that text
-_MARKUP = re.compile(
-    r"(?P<heading>#{1,6})\s|(?P<item>[-*+•|>]|\d+[.)])|<(?P<tag>[\w-]+)(?:\s[^<>]*)?(?<!/)>$"
-    r"|</(?P<close>[\w-]+)>$|(?P<fence>`{3,}(?=[^`]*$)|~{3,})"
-)
-_MAX_DEPTH = 12
+_SALT = os.urandom(16)  # a stored hash of a `temp:` value must not let anyone guess it
+_FENCE = re.compile(r'`{3,}(?=[^`]*$)|~{3,}|"""$')
+_UNDERLINE = re.compile(r"={3,}|-{3,}")
+_SENTENCE_ENDS = tuple(".!?。！？।")
+_DEPENDENT = ("Otherwise", "Else", "However", "Unless", "Except", "But ", "Then ")
+_JOINED = 12  # lines of prose or of a tagged block, at most
+_WRAPPED = 60  # a line this long that ends no sentence was probably wrapped
 
 
 class Block(Struct, gc=False):
-    """A line, a fenced block, or the lines that one inserted value spans."""
+    """A line, or lines that make sense only together."""
 
-    gap: str  # the line breaks before it
+    gap: str  # the line breaks and blank lines before it
     text: str
     under: tuple[str, ...]  # its headings, tags and lead-ins, outermost first
     key: int  # a hash of `text` and `under`, so a changed heading takes its lines along
     one_off: bool = False
 
 
-class _Scope(NamedTuple):
-    kind: Literal["heading", "tag", "list", "indent"]
-    line: str
-    level: int = 0  # of a heading, or the indentation of a lead-in
-    tag: str = ""
+def split_all(sections: tuple[Section, ...]) -> tuple[list[Block], list[str]]:
+    """The blocks of a prompt, and the space before each and after the last."""
+    blocks: list[Block] = []
+    gaps = [""]
+    heading = ""
+    for number, section in enumerate(sections):
+        own, spaces = _split(section, heading)
+        blocks += own
+        gaps[-1] += SEPARATOR + spaces[0] if number else spaces[0]
+        gaps += spaces[1:]
+        alone = len(own) == 1 and section.stored is None  # then it heads the next section
+        heading = own[0].text if alone and own[0].text.startswith("#") else ""
+    return blocks, gaps
 
 
-class _Outline:
-    """What the next line stands under: headings and tags, then lead-ins and indentation."""
-
-    def __init__(self, heading: str) -> None:
-        self._open: list[_Scope] = []
-        self._placed: tuple[tuple[str, ...], int] = (), 0
-        self._line = ""  # the one before, unless that was a heading or a tag
-        self._indent = 0
-        self._kind: str | None = None
-        if heading:
-            self.place(heading)
-
-    def place(self, text: str) -> tuple[tuple[str, ...], int]:
-        """What this block stands under, with a hash of that. Blocks are given in order."""
-        line = text.lstrip()
-        indent = len(text) - len(line)
-        markup = None if line[:1].isalpha() else _MARKUP.match(line)
-        kind = markup.lastgroup if markup else None
-        if self._line and kind == self._kind and indent == self._indent:  # a sibling: most are
-            self._line = line
-            return self._placed
-        depth = len(markup["heading"] or "") if markup else 0
-        listed = kind in ("item", "fence")
-        while self._open and _ends(self._open[-1], depth, indent, listed):
-            self._open.pop()
-        if self._line and not depth:
-            if indent > self._indent:
-                self._push(_Scope("indent", self._line, self._indent))
-            elif listed and (indent, self._kind) == (self._indent, None) and self._line[-1] == ":":
-                self._push(_Scope("list", self._line, indent))
-        under = tuple([scope.line.partition("\n")[0] for scope in self._open])
-        self._placed = under, crc32("\n".join(under).encode())
-        self._line, self._indent, self._kind = line if listed or not kind else "", indent, kind
-        if depth:
-            self._push(_Scope("heading", line, depth))
-        elif markup and kind == "tag":
-            self._push(_Scope("tag", line, tag=markup["tag"]))
-        elif markup and markup["close"] in (tags := [scope.tag for scope in self._open]):
-            del self._open[tags.index(markup["close"]) :]
-        return self._placed
-
-    def _push(self, scope: _Scope) -> None:
-        if len(self._open) < _MAX_DEPTH:
-            self._open.append(scope)
-
-
-def _ends(scope: _Scope, depth: int, indent: int, listed: bool) -> bool:
-    """Whether a line ends `scope`. `depth` is its level if it is a heading."""
-    if scope.kind == "tag":
-        return False
-    if scope.kind == "heading":
-        return 0 < depth <= scope.level
-    if depth or indent < scope.level:
-        return True
-    return indent == scope.level and not (scope.kind == "list" and listed)
+def _split(section: Section, heading: str) -> tuple[list[Block], list[str]]:
+    known: tuple[str, list[Block], list[str]] | None = section.__dict__.get("blocks")
+    if known and known[0] == heading:
+        return known[1:]
+    if section.name == "suffix":
+        # Eight bits tell a changed suffix from the same one after a restart, and little else.
+        key = 1 + crc32(section.text.encode()) % 256
+        return [Block(SEPARATOR, section.text, (), key, one_off=True)], ["", ""]
+    outline, gaps = Outline(heading), []
+    blocks: list[Block] = []
+    for gap, text in _pieces(section):
+        gaps.append(gap)
+        if text:
+            under, seed = outline.place(text)
+            gap = gap if blocks else SEPARATOR
+            blocks.append(Block(gap, text, under, crc32(text.encode(), seed)))
+    if section.stored is not None:
+        public = {line.strip() for line in f"{heading}\n{section.stored}".split("\n")}
+        for block in blocks:
+            whole = "\n".join([*block.under, block.text])
+            if any(line.strip() not in public for line in whole.split("\n")):
+                salted = blake2b(whole.encode(), key=_SALT, digest_size=4)
+                block.key, block.one_off = int.from_bytes(salted.digest()), True
+    section.__dict__["blocks"] = heading, blocks, gaps
+    return blocks, gaps
 
 
 def _pieces(section: Section) -> Iterator[tuple[str, str]]:
-    """Each block's text, with the gap before it."""
+    """Each block's text with the space before it, and last the space at the end with no text."""
     lines = section.text.split("\n")
     spans = sorted(section.values, reverse=True)
-    plain = not (spans or "```" in section.text or "~~~" in section.text)
-    gap, fence, end = "\n\n", "", -1
     held: list[str] = []
-    for line in lines:
-        if not held and (not line or line.isspace()):
-            end += len(line) + 1
-            gap = "\n\n"
-            continue
-        if not plain:
-            end += len(line) + 1
-            held.append(line)
-            while spans and spans[-1][1] <= end + 1:
+    gap, start, closes_at = "", 0, -1
+    for number, line in enumerate(lines):
+        text, in_value = line.strip(), False
+        if spans:
+            while spans and spans[-1][1] <= start:
                 spans.pop()
-            if fence:
-                fence = (
-                    "" if line.strip().startswith(fence) and len(set(line.strip())) == 1 else fence
-                )
-            elif markup := _MARKUP.match(line.lstrip()):
-                fence = markup["fence"] or ""
-            if fence or (spans and spans[-1][0] <= end):
-                continue
-            line, held = "\n".join(held), []
-        yield gap, line
-        gap = "\n"
+            in_value, start = bool(spans) and spans[-1][0] < start, start + len(line) + 1
+        if held and (number <= closes_at or in_value or (text and _continues(held, text))):
+            held.append(line)
+        else:
+            if held:
+                yield gap, "\n".join(held)
+                gap = "\n"
+            held = [line] if text else []
+            if not text:
+                gap += line + "\n"
+        if number > closes_at and text.startswith(("`", "~", '"', "<")) and not in_value:
+            closes_at = _end_of_enclosure(lines, number)
     if held:
         yield gap, "\n".join(held)
+    yield "" if held else gap[:-1], ""
 
 
-def split(section: Section, heading: str = "") -> list[Block]:
-    """The blocks of a section, which stands under `heading` if one is given."""
-    known: tuple[str, list[Block]] | None = section.__dict__.get("blocks")
-    if known and known[0] == heading:
-        return known[1]
-    outline, blocks = _Outline(heading), []
-    pieces = [("\n\n", section.text)] if section.name == "suffix" else _pieces(section)
-    for gap, text in pieces:
-        under, seed = outline.place(text)
-        blocks.append(Block(gap, text, under, crc32(text.encode(), seed)))
-    if section.stored is not None:
-        public = {line.strip() for line in section.stored.split("\n")} | {heading}
-        for block in blocks:
-            lines = [*block.under, *block.text.split("\n")]
-            if any(line.strip() not in public for line in lines):
-                salted = blake2b("\n".join(lines).encode(), key=_SALT, digest_size=4)
-                block.key, block.one_off = int.from_bytes(salted.digest()), True
-    section.__dict__["blocks"] = heading, blocks
-    return blocks
+def _end_of_enclosure(lines: list[str], first: int) -> int:
+    """The line that closes a fence, or a short tagged block, which opens at `first`."""
+    opening = lines[first].strip()
+    if fence := _FENCE.match(opening):
+        for number in range(first + 1, len(lines)):
+            if (line := lines[number].strip()).startswith(fence[0]) and len(set(line)) == 1:
+                return number
+        return len(lines)
+    if (markup := MARKUP.match(opening)) and markup["tag"]:
+        near = [line.strip() for line in lines[first : first + _JOINED]]
+        if (closing := f"</{markup['tag']}>") in near:
+            return first + near.index(closing)
+    return first
 
 
-def split_all(sections: tuple[Section, ...]) -> list[Block]:
-    """The blocks of a prompt. A section that is only a heading heads the next one."""
-    blocks: list[Block] = []
-    heading = ""
-    for section in sections:
-        own = split(section, heading)
-        blocks += own
-        alone = len(own) == 1 and section.stored is None
-        heading = own[0].text if alone and own[0].text.startswith("#") else ""
-    return blocks
+def _continues(held: list[str], line: str) -> bool:
+    """Whether `line` needs the lines before it, or they need it."""
+    last = held[-1].rstrip()
+    led = held[0].endswith(":") or last.endswith(":")
+    if last.endswith(_SENTENCE_ENDS) and not led:
+        return line.startswith(_DEPENDENT) and len(held) < _JOINED
+    if line[0] == "|" and last.lstrip().startswith("|"):
+        return True
+    first = MARKUP.match("\n".join(held[:2]).lstrip())
+    if len(held) >= _JOINED or (first and first.lastgroup != "item"):
+        return False
+    if _UNDERLINE.fullmatch(line):
+        return len(held) == 1
+    if markup := MARKUP.match(line):
+        return last.endswith(":") and markup.lastgroup == "tag"
+    if led:
+        return True
+    if last.rstrip("\"')*_”").endswith((*_SENTENCE_ENDS, "```", ">", "|")) or last == '"""':
+        return line.startswith(_DEPENDENT)
+    wrapped = last.endswith(",") or (len(last) >= _WRAPPED and not first)
+    return wrapped or line[0].islower() or line[0].isdigit() or line[0] in "$€£\"'("

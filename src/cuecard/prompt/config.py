@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from cuecard.core.errors import ConfigError
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.messages import Message
 from cuecard.core.prompts import Section
@@ -75,6 +76,12 @@ class SystemPromptConfig:
     append: str | InstructionProvider | None = None
     replace: str | None = None
     source: str = field(default="", compare=False, kw_only=True)  # where the text was written
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.append, str | None) or callable(self.append)):
+            raise ConfigError(f"append takes text or a function, not {self.append!r:.80}.")
+        if not isinstance(self.replace, str | None):
+            raise ConfigError(f"replace takes text, not {self.replace!r:.80}.")
 
     @classmethod
     def from_string(cls, prompt: str) -> Self:

@@ -24,6 +24,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
 
     calls: int = 0
     head: list[int] = []  # the keys of the leading message's blocks
+    gaps: dict[int, str] = {}  # the space before each of those, where it is not one line break
     late: dict[int, int] = {}  # a late block's key: the call that first sent it
     changed: dict[int, int] = {}  # a leading block's key: the call that last changed what follows
 
@@ -38,7 +39,7 @@ class Arrangement(Struct, frozen=True):
 
 def arrange(prompt: Prompt, last: Layout, history: int, *, movable: bool = True) -> Arrangement:
     """Lay out `prompt` ahead of a history of this size. Unless `movable`, all of it leads."""
-    blocks = split_all(prompt.sections)
+    blocks, spaces = split_all(prompt.sections)
     keys = [block.key for block in blocks]
     late: dict[int, int] = {}
     changed = last.changed
@@ -48,15 +49,22 @@ def arrange(prompt: Prompt, last: Layout, history: int, *, movable: bool = True)
             late.setdefault(keys[-1], last.late.get(keys[-1], last.calls))
         if len(late) == len(set(keys)):  # nothing would be left to lead
             late = {}
-    head = [key for key in keys if key not in late] if late else keys
-    status: Literal["kept", "rewritten"] = "kept" if head == last.head else "rewritten"
     moved = [block for block in blocks if block.key in late] if late else []
+    leading = [block for block in blocks if block.key not in late] if late else blocks
+    head = [block.key for block in leading]
+    kept = head == last.head and last.calls > 0
+    # A line that comes and goes must not shift the blank lines around its place.
+    gaps = last.gaps if kept else _gaps(keys, spaces, late)
+    parts = ["\n"] * (2 * len(leading) + 1)
+    parts[1::2] = [block.text for block in leading]
+    for position, gap in gaps.items():
+        parts[2 * position] = gap
     return Arrangement(
-        _leading(blocks, late) if late else prompt.text,
+        "".join(parts),
         _trailing(moved, redact=False),
         _trailing(moved, redact=True),
-        status if last.calls else "first",
-        Layout(last.calls + 1, head, late, changed),
+        "first" if not last.calls else "kept" if kept else "rewritten",
+        Layout(last.calls + 1, head, gaps, late, changed),
     )
 
 
@@ -82,10 +90,14 @@ def _choose(
             if (since := last.late.get(block.key)) is not None:
                 cohorts[since].append(block)
                 rewrite_for.setdefault(since, rewrite)
-    for since, cohort in cohorts.items():
-        if _rent(cohort) * (now - since) < rewrite_for[since]:
-            late |= {block.key: since for block in cohort}
-    _keep_with_headings([block for block in blocks if block.key not in led], late, now)
+    # The older half goes back together, or lines that arrive one by one would never pay for it.
+    quiet = [since for since in cohorts if 2 * (now - since) >= now - min(cohorts)]
+    paid = sum([(_rent(cohorts[since]) - ENVELOPE) * (now - since) for since in quiet])
+    if quiet and paid + ENVELOPE * (now - min(quiet)) >= max([rewrite_for[s] for s in quiet]):
+        for since in quiet:
+            del cohorts[since]
+    late |= {block.key: since for since, cohort in cohorts.items() for block in cohort}
+    _keep_together(blocks, led, late, now)
     return late, changed
 
 
@@ -108,24 +120,32 @@ def _rent(blocks: list[Block]) -> int:
     return ENVELOPE + label + sum([len(block.text) for block in blocks])
 
 
-def _keep_with_headings(blocks: list[Block], late: dict[int, int], now: int) -> None:
-    """A line cannot lead while the heading above it is late."""
-    headings = {b.text.lstrip().partition("\n")[0] for b in blocks if b.key in late}
+def _keep_together(blocks: list[Block], led: set[int], late: dict[int, int], now: int) -> None:
+    """No line leads while its heading is late, and no lead-in while all that follows it is."""
+    moved = {block.text.lstrip() for block in blocks if block.key in late}
     for block in blocks:
-        if block.under and not headings.isdisjoint(block.under):
+        if block.key not in led and block.under and not moved.isdisjoint(block.under):
             late.setdefault(block.key, now)
+    lead_ins = {b.under[-1] for b in blocks if b.key in late and b.under and b.under[-1][-1] == ":"}
+    for index, block in enumerate(blocks if lead_ins else ()):
+        if (text := block.text.lstrip()) in lead_ins:
+            end = index + 1
+            while end < len(blocks) and text in blocks[end].under:
+                end += 1
+            if end > index + 1 and all(other.key in late for other in blocks[index + 1 : end]):
+                late.setdefault(block.key, now)
 
 
-def _leading(blocks: list[Block], late: dict[int, int]) -> str:
-    parts: list[str] = []
-    gap = ""
-    for block in blocks:
-        if block.key in late:
-            gap = max(gap, block.gap)
-        else:
-            parts += (max(gap, block.gap) if gap else block.gap), block.text
-            gap = ""
-    return "".join(parts[1:])
+def _gaps(keys: list[int], spaces: list[str], late: dict[int, int]) -> dict[int, str]:
+    """The space between the leading blocks. The widest stands for the lines that left."""
+    if late:
+        between = [""]
+        for key, space in zip(keys, spaces, strict=False):
+            between[-1] = max(between[-1], space, key=len)
+            if key not in late:
+                between.append("")
+        spaces = ["", *between[1:-1], ""]
+    return {position: space for position, space in enumerate(spaces) if space != "\n"}
 
 
 def _trailing(blocks: list[Block], *, redact: bool) -> str:
@@ -135,11 +155,13 @@ def _trailing(blocks: list[Block], *, redact: bool) -> str:
         hide = redact and block.one_off
         gap = block.gap
         if block.under != shown[: len(block.under)] and not hide:
-            path = " > ".join(f'"{line.lstrip("# ").rstrip(": ")}"' for line in block.under)
+            path = " > ".join(
+                f'"{" ".join(t.split()).strip("#*:=- ")[-200:]}"' for t in block.under
+            )
             parts += "\n\n", f"Under {path}:"
             gap = "\n"
         elif len(block.under) < len(shown) - 1:
             gap = "\n\n"
         parts += gap, NOT_STORED if hide else block.text
-        shown = (*block.under, block.text.lstrip().partition("\n")[0])
+        shown = (*block.under, block.text.lstrip())
     return "".join(parts[1:])

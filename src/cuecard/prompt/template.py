@@ -9,7 +9,8 @@ from cuecard.core.prompts import Section, Span
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
 
-_KEY = r"(?:app:|user:|temp:)?[^\W\d]\w*+(?:\.\w++)*+"
+_LETTER = r"[^\0-/:-@\[-^`{-\x7f]"  # not \w, which lacks the marks of Hindi and Thai
+_KEY = rf"(?:app:|user:|temp:)?[^\W\d]{_LETTER}*+(?:\.{_LETTER}++)*+"
 _PLACEHOLDER = re.compile(
     rf"\$\{{+|\{{(?P<escaped>\{{{_KEY}\??\}})\}}|\{{(?P<key>{_KEY})(?P<optional>\?)?\}}"
 )
@@ -33,13 +34,15 @@ class Template:
         for match in _PLACEHOLDER.finditer(text):
             literals[-1].append(text[end : match.start()])
             end = match.end()
-            if match["key"]:
+            if not re.sub(r"[{}?:.]", "", match[0]).isidentifier():
+                literals[-1].append(match[0])
+            elif match["key"]:
                 self.placeholders.append(
                     Placeholder(match["key"], bool(match["optional"]), match.start())
                 )
                 literals.append([])
             else:
-                literals[-1].append(match["escaped"] or match[0])
+                literals[-1].append(match["escaped"])
         literals[-1].append(text[end:])
         self._literals = ["".join(pieces) for pieces in literals]
         self._last: tuple[list[str], Section] | None = None

@@ -119,6 +119,15 @@ class Agent:
             return "has something other than an Agent in sub_agents."
         if not all(isinstance(item, Tool | Agent) or callable(item) for item in self.tools):
             return "has something other than a function, a Tool or an Agent in tools."
+        for name in ("memory", "guidance", "before_reasoning", "check_answer", "after_reasoning"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                return f"needs a function as its {name}."
+        if not (self.prompt_manager is None or hasattr(self.prompt_manager, "get_prompt")):
+            return "needs a BasePromptManager as its prompt_manager."
+        if not isinstance(self.settings, ModelSettings | None):
+            return "needs a ModelSettings as its settings."
+        if not all(isinstance(variable, Variable) for variable in self.variables.values()):
+            return "needs a Variable(type, default) for each of its variables."
         if self.entry and self.entry not in {child.name for child in self.sub_agents}:
             return f"has the entry '{self.entry}', which is not one of its sub_agents."
         replaced = isinstance(given, SystemPromptConfig) and given.is_replacement

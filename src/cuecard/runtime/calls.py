@@ -20,12 +20,11 @@ from cuecard.runtime.invoking import (
     context_for,
     describe_failure,
     invoke,
-    replayable,
 )
 from cuecard.runtime.progress import Frame
 from cuecard.runtime.team import route_branch
 from cuecard.runtime.turn import Turn
-from cuecard.tools.base import Arguments, Delegate, Tool
+from cuecard.tools.base import Arguments, Delegate, EndSession, Escalate, Tool, Transfer
 
 MAX_RESULT = 200_000  # characters of a result that are kept
 INTERRUPTED = "Interrupted: the call was started but did not finish. It may have had effects."
@@ -141,12 +140,7 @@ async def _run(turn: Turn, job: _Job) -> None:
     assert job.tool is not None
     assert job.arguments is not None
     try:
-        if job.tool.sequential:
-            with replayable(turn):
-                value = await invoke(turn, job.tool, job.arguments, job.context)
-        else:
-            value = await invoke(turn, job.tool, job.arguments, job.context)
-        job.result = "done", to_text(value)
+        job.result = "done", to_text(await invoke(turn, job.tool, job.arguments, job.context))
     except Paused as paused:
         job.paused = paused
     except (ConfigError, SessionError):  # nothing that a model could mend, or should read
@@ -198,6 +192,13 @@ def abandon_calls(turn: Turn) -> None:
                 add_result(turn, frame, call, "interrupted", INTERRUPTED)
             else:
                 add_result(turn, frame, call, "not_started", NOT_STARTED)
+        match frame.outcome:  # a result has already told the model that this happened
+            case Transfer(to) if not frame.branch:
+                progress.active = to
+            case EndSession():
+                progress.status = "ended"
+            case Escalate() as escalation:
+                progress.escalation = escalation
     if progress.frames:
         progress.hooks_run += 1  # the id of a hook that was under way is not used again
     progress.frames, progress.running, progress.approval, progress.replay = [], [], None, None

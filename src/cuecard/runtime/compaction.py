@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from cuecard.core.errors import ContextOverflowError
+from msgspec.structs import replace
+
+from cuecard.core.errors import ContextOverflowError, ModelError
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from cuecard.core.state import to_json
 from cuecard.prompt import presets
@@ -77,7 +79,8 @@ async def _summarise(turn: Turn, summary: str, transcript: str) -> str:
     """Fold the transcript into the summary, in batches that the model can take."""
     window = model_of(turn).context_window
     batch = int(window * CHARACTERS_PER_TOKEN / 2) if window else len(transcript)
-    step = Step([presets.builtin("summary")], {}, frozenset(), None)
+    settings = replace(turn.member.settings, max_tokens=None, stop=())  # those are for answers
+    step = Step([presets.builtin("summary")], {}, frozenset(), None, settings)
     frame, suffix = turn.frame, turn.suffix
     # The summary is stored, so the model that writes it must not see the suffix.
     phase, frame.phase, turn.suffix = frame.phase, "summary", None
@@ -89,12 +92,16 @@ async def _summarise(turn: Turn, summary: str, transcript: str) -> str:
                 else transcript[:batch]
             )
             try:
-                written, _ = await complete(turn, step, [UserMessage(text)], live=False)
+                written, reply = await complete(turn, step, [UserMessage(text)], live=False)
             except ContextOverflowError:
                 if (batch := min(batch, len(transcript)) // 2) < _SMALLEST_BATCH:
                     raise
             else:
-                summary, transcript = written.strip() or summary, transcript[batch:]
+                if not written.strip():
+                    raise ModelError("The history needs a summary, but the model wrote none.")
+                if reply.truncated:
+                    await turn.notice("truncated", "A summary stopped at the limit on output.")
+                summary, transcript = written.strip(), transcript[batch:]
     finally:
         frame.phase, turn.suffix = phase, suffix
-    return summary or "(No summary could be written.)"
+    return summary

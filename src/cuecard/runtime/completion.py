@@ -19,7 +19,7 @@ from cuecard.core.errors import (
 )
 from cuecard.core.events import CallEvent, TextEvent, UsageEvent
 from cuecard.core.messages import Message, Usage
-from cuecard.core.prompts import CallRecord, Prompt
+from cuecard.core.prompts import CallRecord
 from cuecard.models.base import Model, Reply, Request
 from cuecard.prompt.layout import Layout, arrange
 from cuecard.runtime.compose import Step
@@ -58,7 +58,9 @@ async def complete(
             raise
         assert fallback is not None
         turn.failed_models.append(model)
-        await turn.notice("fallback", f"{fallback.name} takes over from {model.name}: {error}")
+        await turn.notice(
+            "fallback", f"{fallback.name} takes over from {model.name}: {_storable(error, turn)}"
+        )
         return await _call(turn, fallback, step, messages, live)
 
 
@@ -83,7 +85,7 @@ async def _call(
         tools=[tool.spec for tool in step.tools.values()],
         hidden=step.hidden,
         output_schema=step.schema,
-        settings=turn.member.settings,
+        settings=step.settings,
         agent=prompt.agent,
         cache_key=blake2b(repr((turn.key, slot)).encode(), digest_size=12).hexdigest(),
         scratch=turn.scratch,
@@ -100,7 +102,7 @@ async def _call(
             text, reply = await _with_retries(turn, model, request, live)
         usage, failure = reply.usage, ""
     except Exception as error:
-        failure = _storable(error, prompt)
+        failure = _storable(error, turn)
         raise
     finally:
         record = CallRecord(
@@ -117,9 +119,9 @@ async def _call(
     return text, reply
 
 
-def _storable(error: Exception, prompt: Prompt) -> str:
-    """A provider's error can quote the prompt."""
-    quotable = all(section.stored is None for section in prompt.sections)
+def _storable(error: Exception, turn: Turn) -> str:
+    """An error for the store or the log. A provider's can quote the prompt's one-off text."""
+    quotable = not (turn.suffix or turn.state.temp_reads)
     return (str(error) if quotable else "") or type(error).__name__
 
 
@@ -141,7 +143,9 @@ async def _with_retries(
             # Text that the user has seen cannot be taken back, so it is never streamed again.
             if turn.partial or attempt > request.settings.retries or delay > MAX_DELAY:
                 raise
-            await turn.notice("retry", f"{error} (retry {attempt} in {delay:.1f} s)")
+            await turn.notice(
+                "retry", f"{_storable(error, turn)} (retry {attempt} in {delay:.1f} s)"
+            )
             await asyncio.sleep(delay)
 
 

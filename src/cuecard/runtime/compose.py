@@ -10,7 +10,7 @@ from cuecard.core.errors import ConfigError
 from cuecard.core.events import BranchEvent
 from cuecard.core.functions import settle, source_of
 from cuecard.core.prompts import NOT_STORED, SEPARATOR, Prompt, Section
-from cuecard.models.base import Model
+from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt import presets
 from cuecard.prompt.config import MCP_PROMPT_NAMES, InstructionProvider, PromptText
 from cuecard.runtime import planning
@@ -35,6 +35,7 @@ class Step:
     tools: dict[str, Tool]
     hidden: frozenset[str]
     schema: dict[str, object] | None
+    settings: ModelSettings
 
     def prompt_for(self, turn: Turn, model: Model | None) -> Prompt:
         offered = [tool.spec for tool in self.tools.values() if tool.name not in self.hidden]
@@ -99,14 +100,12 @@ async def compose(turn: Turn, guidance: list[Section]) -> Step:
         sections = await _preset(turn, slots, parts.rules + guidance) + parts.context
         if plan:
             sections += planning.sections(plan)
-    if turn.correction:
-        sections.append(turn.correction)
-        turn.correction = None
+    sections += filter(None, (turn.feedback, turn.correction))
+    turn.correction = None
     await turn.flush()
     answers = not member.agent.staged or phase == "response"
-    return Step(
-        sections, tools, hidden, member.output.schema if member.output and answers else None
-    )
+    schema = member.output.schema if member.output and answers else None
+    return Step(sections, tools, hidden, schema, member.settings)
 
 
 async def _hidden(turn: Turn, tools: dict[str, Tool]) -> frozenset[str]:

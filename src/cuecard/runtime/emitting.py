@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from types import coroutine
 from typing import Any
 
-from cuecard.core.events import Event
+from cuecard.core.events import AnyEvent, Event
 
 
 @coroutine
@@ -20,7 +20,7 @@ def emit(signal: Event) -> Generator[Any, None, None]:
 
 async def events_of(
     function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any
-) -> AsyncGenerator[Event, None]:
+) -> AsyncGenerator[AnyEvent, None]:
     """Run `function`. If the caller stops listening, it is cancelled and gets to clean up."""
     work = function(*arguments)
     thrown: BaseException | None = None
@@ -39,7 +39,7 @@ async def events_of(
             if not isinstance(signal, Event):
                 await emit(signal)  # a future that `work` awaits: pass it on to the event loop
             elif not closing:
-                yield signal
+                yield signal  # type: ignore[misc]
         except GeneratorExit:
             thrown, closing = CancelledError(), True
         except BaseException as error:

@@ -1,8 +1,7 @@
 """Running a user's tool or hook: its context, its confirmation, its timeout, and pausing it."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,12 +10,19 @@ import msgspec
 from cuecard.context.base import Parts
 from cuecard.core.errors import ConfigError, SessionError, ToolError
 from cuecard.core.events import ApprovalEvent, ToolCallEvent, ToolResultEvent
-from cuecard.core.functions import MaybeAwaitable, settle
+from cuecard.core.functions import MaybeAwaitable, settle, source_of
 from cuecard.core.messages import ToolStatus
-from cuecard.core.state import to_json, to_text
+from cuecard.core.state import WatchedState, to_json, to_text
 from cuecard.runtime.options import log, outer_suffix
 from cuecard.runtime.turn import Turn
-from cuecard.tools.base import Arguments, Outcome, Tool, ToolContext, ToolDeniedError
+from cuecard.tools.base import (
+    Arguments,
+    Outcome,
+    Tool,
+    ToolContext,
+    ToolDeniedError,
+    ToolInterruptedError,
+)
 
 T = TypeVar("T")
 DENIED = "Denied: the call was not confirmed, so nothing was run."
@@ -29,14 +35,11 @@ class Paused(BaseException):
         self.approval = approval
 
 
-class ToolTimeoutError(ToolError):
-    pass
-
-
 @dataclass(kw_only=True, slots=True)
 class RunContext(ToolContext):
     """A `ToolContext` inside a turn."""
 
+    state: WatchedState
     _turn: Turn
     _calls: int = 0
     _is_hook: bool = False
@@ -46,10 +49,14 @@ class RunContext(ToolContext):
     async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
         if self.explaining:
             return None
+        if not isinstance(tool, Tool):
+            raise ConfigError(
+                f"call_tool takes a Tool: write tool({getattr(tool, '__name__', '...')})."
+            )
         turn, arguments = self._turn, arguments or {}
         self._calls += 1
         inner = context_for(turn, f"{self.call_id}.{self._calls}")
-        inner._is_inner = True
+        inner.state, inner._is_inner = self.state, True
         key = f"{inner.call_id} {tool.name}"
         if key not in turn.replay.results:
             try:
@@ -101,7 +108,7 @@ def _shown(value: Any) -> str:
 
 def context_for(turn: Turn, call_id: str = "") -> RunContext:
     return RunContext(
-        state=turn.state,
+        state=WatchedState(turn.state),
         call_id=call_id,
         explaining=turn.explaining,
         notes=turn.progress.notes,
@@ -132,7 +139,10 @@ async def confirm(turn: Turn, tool: Tool, arguments: Arguments, call_id: str) ->
     if key not in turn.replay.decisions:
         if not (approve := turn.options.get("approve") or turn.policy.approve):
             raise Paused(approval)
-        turn.replay.decisions[key] = await settle(approve(approval)) is True
+        try:
+            turn.replay.decisions[key] = await settle(approve(approval)) is True
+        except Exception as error:  # the developer's to mend, not the model's
+            raise ConfigError(f"{source_of(approve)}: approve raised {error!r}") from error
     if not turn.replay.decisions[key]:
         raise ToolDeniedError(DENIED)
 
@@ -151,9 +161,18 @@ async def invoke(turn: Turn, tool: Tool, arguments: Arguments, context: RunConte
     except TimeoutError:
         if not deadline.expired():
             raise
-        raise ToolTimeoutError(
+        raise ToolInterruptedError(
             f"Interrupted: no result after {seconds:g} seconds. It may have had effects."
         ) from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ToolInterruptedError(  # something that the tool waited for, not the run
+            "Interrupted: its work was cancelled. It may have had effects."
+        ) from None
+    except Paused:
+        turn.replay.undo |= context.state.undo()
+        raise
     finally:
         outer_suffix.reset(token)
 
@@ -161,26 +180,12 @@ async def invoke(turn: Turn, tool: Tool, arguments: Arguments, context: RunConte
 def describe_failure(error: Exception) -> tuple[ToolStatus, str]:
     if isinstance(error, ToolDeniedError):
         return "denied", str(error)
-    if isinstance(error, ToolTimeoutError):
+    if isinstance(error, ToolInterruptedError):
         return "interrupted", str(error)
     if isinstance(error, ToolError):
         return "failed", f"Error: {error}"
     log.info("A tool raised an exception.", exc_info=error)
     return "failed", f"Error: {type(error).__name__}: {error}"
-
-
-@contextmanager
-def replayable(turn: Turn) -> Iterator[None]:
-    """If the block pauses, remember how to put the state back for its second run."""
-    before = turn.state.encoded()
-    try:
-        yield
-    except Paused:
-        after = turn.state.encoded()
-        turn.replay.undo = {
-            k: before.get(k) for k in before | after if before.get(k) != after.get(k)
-        }
-        raise
 
 
 def storable(value: Any) -> Any:
@@ -197,9 +202,9 @@ async def run_hook(
     context = context_for(turn, f"{turn.key.session_id}-hook-{turn.progress.hooks_run}")
     context._is_hook = True
     try:
-        with replayable(turn):
-            value = await settle(hook(context, *arguments))
+        value = await settle(hook(context, *arguments))
     except Paused:
+        turn.replay.undo |= context.state.undo()
         raise  # it keeps its id for its second run
     except BaseException as error:
         turn.progress.hooks_run += 1

@@ -19,7 +19,7 @@ from cuecard.runtime.loop import enter, follow, run_loop
 from cuecard.runtime.options import log
 from cuecard.runtime.progress import Frame
 from cuecard.runtime.turn import Turn
-from cuecard.tools.base import Transfer
+from cuecard.tools.base import EndSession, Transfer
 
 
 class ConflictError(SessionError):
@@ -60,7 +60,7 @@ async def _begin(turn: Turn, incoming: list[Message]) -> bool:
             await _repeat(turn, earlier)
             return False
         incoming = []  # its first attempt failed part way: go on from there
-    elif progress.status == "ended":
+    elif progress.status == "ended" or any(f.outcome == EndSession() for f in progress.frames):
         raise ConflictError(f"Session '{turn.key.session_id}' has ended. Start a new one.")
     elif not incoming:
         await _resume(turn)
@@ -99,10 +99,9 @@ def receive(turn: Turn, incoming: list[Message], key: str = "") -> None:
 
 
 def merge_state(turn: Turn) -> None:
-    for name, variable in turn.team.variables.items():
-        if name not in turn.state:
-            turn.state[name] = variable.default
-    turn.state.update(turn.options.get("state") or {})
+    variables = turn.team.variables.items()
+    turn.state.merge({name: v.default for name, v in variables if name not in turn.state})
+    turn.state.merge(turn.options.get("state") or {})
 
 
 def latest_request(turn: Turn) -> str:

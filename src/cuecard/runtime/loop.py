@@ -7,10 +7,10 @@ Any stage can end in an outcome: a transfer, a delegation, an escalation or the 
 The frames are stored, so a turn that a confirmation paused can go on in another process.
 """
 
-from cuecard.core.errors import LimitError
+from cuecard.core.errors import ContextOverflowError, LimitError
 from cuecard.core.events import EndEvent, HandoverEvent, PhaseEvent, ToolResultEvent, TransferEvent
 from cuecard.core.functions import settle
-from cuecard.core.messages import UserMessage
+from cuecard.core.messages import ToolStatus, UserMessage
 from cuecard.runtime import planning
 from cuecard.runtime.calls import abandon_calls, add_result, serve_calls
 from cuecard.runtime.compose import gather
@@ -28,7 +28,13 @@ MAX_DEPTH = 8  # of delegation
 
 async def run_loop(turn: Turn) -> None:
     while turn.progress.frames:
-        outcome = await _STAGES[turn.frame.stage](turn)
+        try:
+            outcome = await _STAGES[turn.frame.stage](turn)
+        except ContextOverflowError as error:
+            if not turn.frame.branch:
+                raise
+            await _return(turn, "interrupted", f"Interrupted: {error} It may have had effects.")
+            continue
         await turn.flush()
         if outcome:
             await follow(turn, outcome)
@@ -36,6 +42,8 @@ async def run_loop(turn: Turn) -> None:
 
 async def enter(turn: Turn) -> Outcome | None:
     agent = turn.member.agent
+    if turn.progress.escalation:
+        return turn.progress.escalation
     if agent.before_reasoning and (outcome := (await run_hook(turn, agent.before_reasoning))[1]):
         return outcome
     if agent.entry:
@@ -55,11 +63,11 @@ async def _tools(turn: Turn) -> Outcome | None:
     if delegation := await serve_calls(turn, tools):
         return delegation
     planning.after_calls(turn)
-    outcome, frame.outcome, frame.stage = frame.outcome, None, "reason"
-    if turn.member.agent.staged and not outcome:
+    frame.stage = "reason"
+    if turn.member.agent.staged and not frame.outcome:
         await advance_phase(turn)
     await turn.save()
-    return outcome
+    return frame.outcome
 
 
 async def _after(turn: Turn) -> Outcome | None:
@@ -68,14 +76,19 @@ async def _after(turn: Turn) -> Outcome | None:
         progress.active = frame.agent
     if (hook := turn.member.agent.after_reasoning) and (outcome := (await run_hook(turn, hook))[1]):
         return outcome
-    progress.frames.pop()
-    if progress.frames:
+    await _return(turn, "done", frame.answer)
+    return None
+
+
+async def _return(turn: Turn, status: ToolStatus, text: str) -> None:
+    """End the top frame. A delegate's caller gets `text` as the result of its call."""
+    frame = turn.progress.frames.pop()
+    if turn.progress.frames:
         caller = turn.frame
         call = next(call for call in turn.open_calls(caller) if call.id == frame.branch)
-        text = add_result(turn, caller, call, "done", frame.answer)
+        text = add_result(turn, caller, call, status, text)
         await emit(TransferEvent(frame.agent, caller.agent, "return"))
-        await emit(ToolResultEvent(caller.agent, call.id, call.name, text, "done"))
-    return None
+        await emit(ToolResultEvent(caller.agent, call.id, call.name, text, status))
 
 
 _STAGES = {"enter": enter, "reason": reason, "tools": _tools, "after": _after}
@@ -85,11 +98,12 @@ async def follow(turn: Turn, outcome: Outcome) -> None:
     frame, progress = turn.frame, turn.progress
     match outcome:
         case Transfer(to):
+            frame.outcome = None
             _check_route(turn, to)
             progress.frames[-1] = Frame(to, branch=frame.branch)
             if not frame.branch:
                 progress.active = to
-            turn.correction = None
+            turn.correction = turn.feedback = None
             await emit(TransferEvent(frame.agent, to))
         case Delegate(to, request):
             if len(progress.frames) > MAX_DEPTH:
@@ -103,6 +117,7 @@ async def follow(turn: Turn, outcome: Outcome) -> None:
                 turn.add(UserMessage(text, origin="runtime", branch=call_id))
             await emit(TransferEvent(frame.agent, to, "delegate"))
         case Escalate(why):
+            frame.outcome = progress.escalation = None
             handler = turn.policy.on_escalate
             context = turn.readonly_context(frame.agent)
             taken = handler is not None and await settle(handler(context, why)) is not False

@@ -71,12 +71,21 @@ def plan_tool() -> Tool:
         plan = ctx._turn.progress.plans[ctx.agent_name]
         if operation == "read":
             return plan.items
+        before = _in_progress(plan)
+        plan.revised = plan.current or operation == "update"
         plan.items = _checked(plan.items if operation == "update" else (), todoList or [])
+        plan.just_moved_on = (
+            ctx._turn.frame.phase == "task_execution" and _in_progress(plan) != before
+        )
         plan.current, plan.stale, plan.corrections = True, False, 0
         ctx.events.append(PlanEvent(ctx.agent_name, plan.items))
         return "The plan is saved."
 
     return tool(manage_todo_list, sequential=True, read_only=True)
+
+
+def _in_progress(plan: Plan) -> list[int]:
+    return [item.id for item in plan.items if item.status == "in-progress"]
 
 
 def _checked(before: Sequence[Todo], given: list[Item]) -> tuple[Todo, ...]:
@@ -123,6 +132,13 @@ def owed(plan: Plan) -> str | None:
     return f"update the plan with {TOOL_NAME} first." if plan.stale else None
 
 
+def owed_for_answer(plan: Plan) -> str | None:
+    """A plan of several steps that was written and then ignored needs an update too."""
+    ignored = not plan.revised and sum([item.status in _OPEN for item in plan.items]) > 1
+    reminder = f"update the plan with {TOOL_NAME} first: say what is done, and what is blocked."
+    return owed(plan) or (reminder if ignored else None)
+
+
 def refusal(turn: Turn, called: Tool) -> str | None:
     plan = plan_of(turn)
     if plan is None or called.name == TOOL_NAME:
@@ -142,7 +158,7 @@ def after_calls(turn: Turn) -> None:
         if isinstance(message, ToolResult) and message.branch == frame.branch
     ]
     if any(r.name != TOOL_NAME and r.status != "not_started" for r in results):
-        plan.stale = True
+        plan.stale, plan.just_moved_on = True, False
     elif owed(plan) or all(result.status != "done" for result in results):
         _count_correction(turn, plan)
 
@@ -150,7 +166,11 @@ def after_calls(turn: Turn) -> None:
 def rejects_answer(turn: Turn) -> bool:
     """Whether an answer must be dropped, so that the model sees to its plan first."""
     plan = plan_of(turn)
-    if plan is None or not (duty := owed(plan)) or (turn.member.agent.staged and plan.current):
+    if (
+        plan is None
+        or not (duty := owed_for_answer(plan))
+        or (turn.member.agent.staged and plan.current)
+    ):
         return False
     _count_correction(turn, plan)
     if not plan.given_up and not turn.is_replaced:
@@ -176,7 +196,9 @@ def next_phase(turn: Turn, report: AssistantMessage | None) -> str:
     """The phase of a staged run after a batch of calls, or after `report`, a reply in words."""
     frame, plan = turn.frame, plan_of(turn)
     if plan and report and frame.phase == "task_execution":
-        _complete_task(turn, plan, report.text)
+        if not plan.just_moved_on:  # else the words are about the item that it closed itself
+            _complete_task(turn, plan, report.text)
+        plan.just_moved_on = False
     work_remains = plan is not None and any(item.status in _OPEN for item in plan.items)
     if frame.phase == "reason":
         if plan and not plan.current:

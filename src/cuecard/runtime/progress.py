@@ -12,7 +12,7 @@ from cuecard.core.errors import SessionError
 from cuecard.core.events import ApprovalEvent
 from cuecard.core.messages import Todo, ToolStatus, Usage
 from cuecard.prompt.layout import Layout
-from cuecard.tools.base import Outcome
+from cuecard.tools.base import Escalate, Outcome
 
 Stage = Literal["enter", "reason", "tools", "after"]
 
@@ -44,6 +44,8 @@ class Plan(Struct, omit_defaults=True):
     items: tuple[Todo, ...] = ()
     current: bool = False  # written or updated in this turn
     stale: bool = False  # other tools ran since
+    revised: bool = False  # updated since it was written, so the model does keep it
+    just_moved_on: bool = False  # the item in progress has only now become so
     corrections: int = 0
     given_up: bool = False
 
@@ -62,6 +64,7 @@ class Progress(Struct, omit_defaults=True):
     running: list[str] = []  # calls that may have begun
     hooks_run: int = 0
     approval: ApprovalEvent | None = None
+    escalation: Escalate | None = None  # asked for by a turn that stopped before it was made
     replay: Replay | None = None
     # The history as a model sees it
     summary: str = ""

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cuecard.core.events import Event
+from cuecard.core.events import AnyEvent
 from cuecard.models.base import Model
 from cuecard.prompt.config import InstructionProvider, SystemPromptConfig
 from cuecard.runtime.agent import Agent
@@ -23,7 +23,7 @@ class AgentOptions:
     mcp_servers: Any = None
 
 
-def query(prompt: Messages, options: AgentOptions | None = None) -> AsyncGenerator[Event, None]:
+def query(prompt: Messages, options: AgentOptions | None = None) -> AsyncGenerator[AnyEvent, None]:
     """Take one turn in a fresh session. `system_prompt` is the agent's `instruction`."""
     options = options or AgentOptions()
     agent = Agent(

@@ -39,7 +39,7 @@ async def reason(turn: Turn) -> Outcome | None:
     step = await compose(turn, guidance)
     plan = planning.plan_of(turn)
     working = agent.staged and frame.phase != "response"
-    unplanned = plan is not None and planning.owed(plan) is not None and not agent.staged
+    unplanned = plan is not None and planning.owed_for_answer(plan) is not None and not agent.staged
     live = not (frame.branch or working or unplanned or agent.check_answer or step.schema)
 
     text, reply = await _complete_within_window(turn, step, live)
@@ -106,7 +106,7 @@ def _unique(turn: Turn, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
     if not calls:
         return calls
     taken = {message.call_id for message in turn.messages if type(message) is ToolResult}
-    taken.update(["", *turn.progress.running])
+    taken.update(["", *[call.id for f in turn.progress.frames for call in turn.open_calls(f)]])
     unique = []
     for call in calls:
         unique.append(
@@ -119,7 +119,7 @@ def _unique(turn: Turn, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
 async def _judge(turn: Turn, draft: AssistantMessage) -> Outcome | None:
     """Check an answer that the user has not seen, then show it or ask again."""
     frame, member = turn.frame, turn.member
-    text = draft.text
+    text, turn.feedback = draft.text, None
     if check := member.agent.check_answer:
         reads = turn.state.temp_reads
         verdict, outcome = await run_hook(turn, check, text)
@@ -128,7 +128,7 @@ async def _judge(turn: Turn, draft: AssistantMessage) -> Outcome | None:
         if isinstance(verdict, Retry):
             _count_rejection(turn, "check_answer")
             stored = NOT_STORED if turn.state.temp_reads > reads else None
-            turn.correction = Section("correction", source_of(check), verdict.feedback, stored)
+            turn.feedback = Section("correction", source_of(check), verdict.feedback, stored)
             return None
         if not isinstance(verdict, str | None):
             raise AnswerError(
@@ -147,6 +147,7 @@ async def _judge(turn: Turn, draft: AssistantMessage) -> Outcome | None:
             problem = f"[the answer does not match its JSON schema: {error}]"
             turn.add(UserMessage(problem, origin="runtime", branch=frame.branch))
             return None
+    turn.rejections = 0
     native = draft.native if text == draft.text else None
     turn.add(replace(draft, text=text, native=native, shown=not frame.branch))
     frame.stage, frame.answer = "after", text

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Unpack
 from msgspec import Struct
 
 from cuecard.core.errors import ConfigError, CuecardError, SessionError, did_you_mean
-from cuecard.core.events import ApprovalEvent, Branch, Event, OutputEvent
+from cuecard.core.events import AnyEvent, ApprovalEvent, Branch, OutputEvent
 from cuecard.core.messages import AssistantMessage, Message, Todo, Usage
 from cuecard.core.prompts import CallRecord, Prompt
 from cuecard.core.state import Changes, to_json
@@ -80,6 +80,14 @@ class Runner:
         token_budget: int | None = None,  # for a whole session
         cache_layout: bool = True,
     ) -> None:
+        if not isinstance(agent, Agent):
+            raise ConfigError(
+                f"A runner takes an Agent, not {agent!r:.80}. For a file, use load_agent."
+            )
+        if not isinstance(session_service, SessionService | None):
+            raise ConfigError("session_service takes a store, as from cuecard.sessions.open_store.")
+        if not isinstance(append_system_prompt, str | None):
+            raise ConfigError("append_system_prompt takes text. For a file, write '@PATH'.")
         self.agent, self.app_name, self.user_id = agent, app_name or agent.name, user_id
         self.session_service = session_service or InMemorySessionService()
         self.append_system_prompt = append_system_prompt
@@ -90,7 +98,7 @@ class Runner:
 
     def stream(
         self, messages: Messages = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[Event, None]:
+    ) -> AsyncGenerator[AnyEvent, None]:
         """Take one turn, yielding its events. Closing the stream cancels the turn."""
         return events_of(self._take_turn, messages, options)
 

@@ -55,9 +55,16 @@ class Member:
         if problem := self.agent.replace_conflict(inherited_rules=bool(self._inherited("rules"))):
             raise self._error(problem)
 
+    def check_shared_with(self, caller: "Member") -> None:
+        if any(m.agent.rules and m not in self.lineage for m in caller.lineage):
+            raise self._error(
+                f"is a tool of two agents, and would not get the rules of '{caller.name}'. "
+                "Give each its own, with dataclasses.replace(agent, name=...)."
+            )
+
     def bind_tools(self) -> None:
         own = [_as_tool(item) for item in self.agent.tools]
-        explicit = {name_of(t.target) for t in own if t.target is not None}
+        explicit = {name_of(t.target) for t in own if t.spec.routes}
         automatic = [transfer_to(name) for name in self._neighbours() if name not in explicit]
         for item in (*own, *automatic):
             if item.name in self.tools:
@@ -147,6 +154,7 @@ class Team:
         self._models: dict[str | None, Model] = {}
         self.root = self._add(root, None)
         pending = list(self.members.values())
+        placed = {member.agent for member in pending}
         for member in pending:  # agents that only a tool names join below that tool's owner
             for item in member.agent.tools:
                 target = item.target if isinstance(item, Tool) else item
@@ -154,6 +162,8 @@ class Team:
                     known = len(self.members)
                     self._add(target, member)
                     pending += list(self.members.values())[known:]
+                elif isinstance(target, Agent) and target not in placed:
+                    self.members[target.name].check_shared_with(member)
         for member in pending:
             member.bind_tools()
 

@@ -57,6 +57,7 @@ class Turn:
         self.ending: Event | None = None  # announced last, once it is stored
         self.records: list[CallRecord] = []
         self.correction: Section | None = None  # for the next model call only
+        self.feedback: Section | None = None  # from `check_answer`, until the next answer
         self.partial: list[str] = []  # shown to the user, but not yet in the history
         self.has_spoken = False
         self.failed_models: list[Model] = []
@@ -108,11 +109,14 @@ class Turn:
             self.progress.size += size_of(message)
 
     def forget_unsaved(self) -> None:
-        """Put the history back as it was last stored."""
+        """Put the history back as it was last stored, but for the results that it lacked."""
+        results = [m for m in self.messages[self._saved :] if isinstance(m, ToolResult)]
         del self.messages[self._saved :]
         stored = load_progress(self._saved_progress)
         for name in ("summary", "summarised", "size", "has_files"):
             setattr(self.progress, name, getattr(stored, name))
+        for result in results:
+            self.add(result)
 
     def history(self) -> Sequence[Message]:
         """What the agent at work sees: a delegate sees the conversation up to its call."""

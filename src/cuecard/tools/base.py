@@ -23,6 +23,10 @@ class ToolDeniedError(ToolError):
     """The call was refused by whoever had to confirm it."""
 
 
+class ToolInterruptedError(ToolError):
+    """The call began but did not finish, so it may have had effects."""
+
+
 class Transfer(msgspec.Struct, frozen=True, tag=True):
     to: str
 
@@ -107,8 +111,21 @@ class Tool:
     target: Any = None  # the agent, or its name, that this transfers or delegates to
     delegates: bool = False
     source: str = ""
+    function: Callable[..., Any] | None = None  # the one that it was made from
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """Call the function itself, as a test of it would."""
+        if self.function is None:
+            raise TypeError(f"The tool '{self.name}' was not made from a function.")
+        return self.function(*arguments, **named)
 
     def __post_init__(self) -> None:
+        if not (self.when is None or callable(self.when)):
+            raise ConfigError(f"{self.source or self.name}: when= takes a function of the context.")
+        if self.confirm not in (True, False, "user", "operator"):
+            raise ConfigError(
+                f"{self.source or self.name}: confirm= takes True, 'user' or 'operator'."
+            )
         if not _PORTABLE_NAME.fullmatch(self.name):
             raise ConfigError(
                 f"{self.source or 'A tool'}: '{self.name}' cannot be a tool's name. Use up to 64 "

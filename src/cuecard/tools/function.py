@@ -6,6 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
 
@@ -42,6 +43,8 @@ def tool(
     """Make a tool of a sync or async function. It is a decorator too."""
     if function is None:
         return partial(tool, **options)
+    if isinstance(function, Tool):
+        return replace(function, **options)
     from docstring_parser import parse as parse_docstring
 
     source = source_of(function)
@@ -68,11 +71,15 @@ def tool(
         return await settle(await in_thread(partial(function, **arguments)))
 
     settings: Any = {"name": name, "description": (doc.description or "").strip(), **options}
-    return Tool(parameters=schema, run=run, parse=parse, source=source, **settings)
+    return Tool(
+        parameters=schema, run=run, parse=parse, source=source, function=function, **settings
+    )
 
 
 def _parameters(function: Function, inner: Any) -> tuple[list[tuple[str, Any, Any]], list[str]]:
     """The parameters that the model fills, and those that take the context."""
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise TypeError("it yields. A tool returns one result.")
     annotated = inner if inspect.isroutine(inner) or inspect.isclass(inner) else inner.__call__
     hints = get_type_hints(annotated, include_extras=True)
     bound = function.keywords if isinstance(function, partial) else {}

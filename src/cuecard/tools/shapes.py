@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from pathlib import PurePath
 from typing import Any, NamedTuple, get_args
 
 import msgspec
@@ -26,8 +27,18 @@ def shape_of(kind: Any) -> Shape:
 
         adapter = TypeAdapter(kind)
         return Shape(_inline_root(adapter.json_schema()), adapter.validate_json)
-    decoder = msgspec.json.Decoder(kind, strict=False)
-    return Shape(_inline_root(msgspec.json.schema(kind)), decoder.decode)
+    decoder = msgspec.json.Decoder(kind, strict=False, dec_hook=_parse_path)
+    return Shape(_inline_root(msgspec.json.schema(kind, schema_hook=_path_schema)), decoder.decode)
+
+
+def _path_schema(kind: type) -> Schema:
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    raise TypeError(f"JSON has no form for {kind.__name__}. Use a dataclass, or plain types.")
+
+
+def _parse_path(kind: type, value: Any) -> Any:
+    return kind(value)
 
 
 def shape_of_fields(fields: list[tuple[str, Any, Any]]) -> Shape:
