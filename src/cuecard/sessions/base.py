@@ -28,6 +28,11 @@ class SessionInfo(Struct, frozen=True):
     created_at: float  # seconds since the epoch
     updated_at: float
 
+    @property
+    def ids(self) -> dict[str, Any]:
+        """What names it to a store: `get_session(**info.ids)`."""
+        return {"app_name": self.app_name, "user_id": self.user_id, "session_id": self.id}
+
 
 class Session(SessionInfo, frozen=True):
     """A snapshot of a conversation."""

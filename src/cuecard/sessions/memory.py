@@ -15,7 +15,7 @@ from cuecard.core.prompts import CallRecord
 from cuecard.core.state import Changes
 from cuecard.sessions import rules
 from cuecard.sessions.base import Session, SessionInfo, SessionKey
-from cuecard.sessions.rules import WAIT_SECONDS, Filter, History, Owner, Store
+from cuecard.sessions.rules import WAIT_SECONDS, Filter, Owner, Store
 
 Pieces = tuple[str, ...]
 Texts = dict[tuple[str, str, str | None], Pieces]  # by agent, phase and section; None is `late`
@@ -170,7 +170,7 @@ class _Lease:
         self.exists = key in store._sessions
         self.ended = False
         self._stored = store._sessions[key] if self.exists else _Stored()
-        self.messages = History(self._stored.messages)
+        self.messages = list(self._stored.messages)
         self.state = store._state_of(rules.owners(key))
         self.progress = self._stored.progress
 

@@ -4,10 +4,9 @@ import os
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
-from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -82,24 +81,6 @@ def lost(key: SessionKey) -> SessionError:
         f"This turn can no longer write to session {key.session_id!r}: the turn has ended, or "
         "the session was deleted or taken over by another process. Start a new turn."
     )
-
-
-class History(Sequence[Message]):
-    """A growing log as it is now, without the cost of a copy."""
-
-    def __init__(self, log: list[Message]) -> None:
-        self._log = log
-        self._length = len(log)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Message]:
-        return islice(self._log, self._length)
-
-    def __getitem__(self, index: Any) -> Any:
-        found = range(self._length)[index]
-        return self._log[found] if isinstance(found, int) else [self._log[i] for i in found]
 
 
 class Filter(NamedTuple):

@@ -18,7 +18,7 @@ from cuecard.sessions import rules, tables
 from cuecard.sessions.base import Session, SessionInfo, SessionKey
 from cuecard.sessions.database import Database, random_id
 from cuecard.sessions.queues import busy
-from cuecard.sessions.rules import Filter, History, Store
+from cuecard.sessions.rules import Filter, Store
 from cuecard.sessions.tables import Claim, Head
 from cuecard.sessions.worker import Worker, finish
 
@@ -185,7 +185,7 @@ class _Lease:
         self._saves = 0
         self.ended = False
         self.exists = log.head is not None
-        self.messages = History(log.messages)
+        self.messages = list(log.messages)
         self.state = state
         self.progress = log.head.progress if log.head else b""
 

@@ -195,7 +195,7 @@ class _Sqlite(Database):
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
                 return "it is read-only. Make its folder and files writable, or use another store."
             case sqlite3.SQLITE_CANTOPEN:
-                return "it cannot be opened. Check that it is a file that you may read and write."
+                return "it cannot be opened. It must be a file, and it and its folder writable."
             case sqlite3.SQLITE_NOTADB:
                 return "it is damaged, or not a SQLite file. Check the path, or move it aside."
             case sqlite3.SQLITE_CORRUPT:

@@ -24,6 +24,7 @@ decode_message = msgspec.json.Decoder(Message).decode
 _decode_call = msgspec.json.Decoder(CallRecord).decode
 _decode_texts = msgspec.json.Decoder(tuple[Prompt, str]).decode
 _NO_PROMPT = Prompt(())
+_ALL = 2**62  # as a LIMIT
 
 
 class Head(Struct):
@@ -195,7 +196,9 @@ def scrub(db: Database, requests: list[None]) -> list[None]:
 def find(db: Database, which: Filter, limit: int | None) -> list[Head]:
     where, values = _where(which)
     query = f"SELECT * FROM cuecard_sessions WHERE {where} ORDER BY updated_at DESC LIMIT ?"
-    return [Head(*row) for row in db.run(query, *values, 2**62 if limit is None else limit)]
+    return [
+        Head(*row) for row in db.run(query, *values, _ALL if limit is None else min(limit, _ALL))
+    ]
 
 
 def read_messages(db: Database, head: Head, start: int) -> list[bytes]:
