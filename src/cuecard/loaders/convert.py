@@ -81,6 +81,8 @@ def _scalar(node: "Node", text: str, options: list[Any]) -> Any:
     choices = [str(c) for o in options if _unwrap(o)[0] is Literal for c in _unwrap(o)[1]]
     found = repr(text if len(text) <= 60 else text[:60] + "...") if text else "nothing"
     hint = did_you_mean(text[:100], choices)
+    if node.style and text and type(_readings(text)[0]) in (bool, int, float):
+        hint = " Remove the quotes." * bool({bool, int, float} & {_unwrap(o)[0] for o in options})
     node.error(
         f"{found} does not fit.{limit}"
         if limit

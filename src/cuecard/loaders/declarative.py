@@ -23,6 +23,8 @@ from cuecard.tools.base import Tool
 from cuecard.tools.function import tool
 from cuecard.tools.shapes import shape_of
 
+MAX_NESTING = 32  # of agents below the root, inline or in other files
+MAX_COMMAND = 32_000  # characters; splitting one into words takes quadratic time
 _FUNCTIONS = ("memory", "guidance", "before_reasoning", "check_answer", "after_reasoning")
 _TYPES = {
     "string": str,
@@ -145,6 +147,8 @@ class _Builder:
         return SystemPromptConfig(given.preset or None, append or None, source=source)
 
     def _path(self, text: str) -> str:
+        if "\0" in text:
+            raise ConfigError("A path cannot hold a NUL character.")
         return os.path.abspath(os.path.join(self.folder, os.path.expanduser(text)))
 
     def _object(self, text: str) -> Any:
@@ -199,6 +203,8 @@ class _Builder:
             return given
         elif given.lower().endswith(".json") and os.path.isfile(self._path(given)):
             return self._path(given)
+        elif len(given) > MAX_COMMAND:
+            raise ConfigError(f"This command is over the limit of {MAX_COMMAND:,} characters.")
         else:
             try:
                 command, *args = [w.strip('"') for w in shlex.split(given, posix=os.name != "nt")]
@@ -210,11 +216,17 @@ class _Builder:
         return entry
 
     def _sub_agent(self, given: str | AgentFile, node: Node) -> Agent | None:
-        if isinstance(given, str):
-            return self.loader.load(place(self._path(given)))
-        if not given.name:
-            node.error("A sub-agent needs a name.")
-        return self.agent(given, node, "unnamed")
+        if self.loader.depth >= MAX_NESTING:
+            raise ConfigError(f"Agents are nested over {MAX_NESTING} deep here. Flatten the tree.")
+        self.loader.depth += 1
+        try:
+            if isinstance(given, str):
+                return self.loader.load(place(self._path(given)))
+            if not given.name:
+                node.error("A sub-agent needs a name.")
+            return self.agent(given, node, "unnamed")
+        finally:
+            self.loader.depth -= 1
 
     def _tool(self, given: str | ToolEntry, node: Node) -> Tool | Agent | None:
         if isinstance(given, str) and kind_of(given) in (*DECLARATIVE, ".agent"):

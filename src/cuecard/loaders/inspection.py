@@ -46,9 +46,12 @@ def inspect_file(path: str) -> tuple[list[str], list[Diagnostic]]:
             found += diagnose(error, root.source)
     members = team.members if team else {}
     found += loader.warnings
-    for member in members.values():
-        found += _placeholders(member)
-        found += asyncio.run(_parts(member))
+    templates = {m.config.append: m.template for m in members.values() if m.template}
+    uses = Counter([p.key for template in templates.values() for p in template.placeholders])
+    with asyncio.Runner() as loop:
+        for member in members.values():
+            found += _placeholders(member, uses)
+            found += loop.run(_parts(member))
     files = {file: rank for rank, file in enumerate(dict.fromkeys(d.file for d in found))}
     return list(members), sorted(
         set(found), key=lambda d: (files[d.file], d.line, d.column, d.message)
@@ -68,9 +71,10 @@ async def _parts(member: Member) -> list[Diagnostic]:
             found += diagnose(problem, agent.source, "warning")
     except CuecardError as error:
         found += diagnose(error, agent.source)
-    for source in (Rules(agent.rules), Skills(agent.skills)):
+    for kind, paths in ((Rules, agent.rules), (Skills, agent.skills)):
         try:
-            await source.contribute(context, Parts())
+            if paths:
+                await kind(paths).contribute(context, Parts())
         except CuecardError as error:
             found += diagnose(error, agent.source)
     for event in context.events:
@@ -93,20 +97,15 @@ def _server_problems(agent: Agent) -> list[str]:
     return [problem for server in servers for problem in server.problems]
 
 
-def _placeholders(member: Member) -> Iterator[Diagnostic]:
-    config, team = member.config, member.team
+def _placeholders(member: Member, uses: Counter[str]) -> Iterator[Diagnostic]:
+    config = member.config
+    problems: Iterator[tuple[str, str]]
     if config.replace is not None:
-        unfilled = [p.key + "?" * p.optional for p in Template(config.replace).placeholders]
-        problems = iter(
-            [
-                (f"{{{key}}}", "is not filled in, since 'replace' is sent as it is.")
-                for key in unfilled
-            ]
-        )
+        why = "is not filled in, since 'replace' is sent as it is."
+        unfilled = Template(config.replace).placeholders
+        problems = ((f"{{{p.key}{'?' * p.optional}}}", why) for p in unfilled)
     elif isinstance(config.append, str):
-        templates = {m.config.append: m.template for m in team.members.values() if m.template}
-        uses = Counter([p.key for template in templates.values() for p in template.placeholders])
-        problems = _mistyped(config.append, uses, team.variables)
+        problems = _mistyped(config.append, uses, member.team.variables)
     else:
         return
     for written, problem in islice(problems, _MOST):

@@ -15,7 +15,6 @@ from cuecard.runtime.agent import Agent
 from cuecard.tools.base import Tool
 
 DECLARATIVE = (".yaml", ".yml", ".md", ".markdown")
-MAX_NESTING = 32  # of files that name files
 
 
 def kind_of(path: str) -> str:
@@ -34,6 +33,7 @@ class Loader:
         self._actions, self._mock_actions, self._connected = actions, mock_actions, connected
         self.warnings: list[Diagnostic] = []
         self.partial: Agent | None = None  # what could be built of the last file, errors or not
+        self.depth = 0  # of the agent that is being built, across files
         self._agents: dict[str, Agent | ConfigError] = {}
         self._open: list[str] = []
         self._has_script = False
@@ -41,7 +41,7 @@ class Loader:
     def load(self, path: str) -> Agent:
         path = os.path.expanduser(path)
         key = os.path.realpath(path)
-        if key in self._open or len(self._open) >= MAX_NESTING:
+        if key in self._open:
             chain = " -> ".join(map(place, [*self._open, key]))
             raise ConfigError(f"Agent files name each other without end: {chain}.")
         if key not in self._agents:
@@ -102,7 +102,9 @@ def read_actions(path: PathLike) -> dict[str, Any]:
         return Document.open(file).read(dict[str, dict[str, Any]])
     names = vars(import_file(file))
     functions = {name: value for name, value in names.items() if _is_action(name, value)}
-    return functions | dict(names.get("ACTIONS", {}))
+    if not isinstance(named := names.get("ACTIONS", {}), Mapping):
+        raise ConfigError(f"{file}: ACTIONS must map names to functions.")
+    return {**functions, **named}
 
 
 def _is_action(name: str, value: object) -> bool:
