@@ -3,7 +3,7 @@ import logging
 import pytest
 from click.testing import CliRunner
 
-from cuecard.cli import main
+from cuecard.cli.commands import cuecard
 from tests.loaders.conftest import write  # noqa: F401
 from tests.loopback import Loopback
 
@@ -19,7 +19,7 @@ def cli(server, monkeypatch):
     """The command in this process, which is quicker where no real process is needed."""
     for name, value in server.env.items():
         monkeypatch.setenv(name, value)
-    return lambda *words, **options: CliRunner().invoke(main, list(map(str, words)), **options)
+    return lambda *words, **options: CliRunner().invoke(cuecard, list(map(str, words)), **options)
 
 
 @pytest.fixture(autouse=True)

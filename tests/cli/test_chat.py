@@ -1,6 +1,5 @@
 import io
 import os
-import stat
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,16 +81,41 @@ def test_ctrl_c_cancels_the_turn_and_not_the_chat(server):
         child.expect("Half")
         child.sendintr()
         child.expect("Cancelled")
-        say(child, "/state temp:pin=4711")
         say(child, "second")
         child.expect_exact("\x1b[1mWhole\x1b[0m ␛]0;title␇ [red]x[/red]")
         say(child, "/exit")
     assert child.exitstatus == 0
     assert server.said("assistant") == ["Half [interrupted]"]
-    history = Path(os.environ["CUECARD_HOME"], "history")
-    assert stat.S_IMODE(history.stat().st_mode) == 0o600
-    assert "second" in history.read_text()
-    assert "4711" not in history.read_text()
+
+
+@posix
+def test_what_was_typed_is_recalled_from_the_sessions_and_goes_with_them(cli, server, write):
+    def on_disk():
+        files = Path(os.environ["CUECARD_HOME"]).rglob("*")
+        return b"".join([file.read_bytes() for file in files if file.is_file()])
+
+    flags = "-a", write("a.md", "Pin {temp:pin?}."), "--append-system-prompt", "Xyzzy."
+    with terminal(server, "chat", *flags) as child:
+        for line in ("/state temp:pin=Plugh", "/stat temp:pin=Plugh", "my secret", "/exit"):
+            say(child, line)
+    assert "Pin Plugh." in server.said("system")[0]
+    assert [word in on_disk() for word in (b"my secret", b"Plugh", b"Xyzzy")] == [
+        True,
+        False,
+        False,
+    ]
+
+    cli("run", "another's", "-a", "a.md", "--user", "bob")
+    with terminal(server, "chat", *flags) as child:
+        child.expect("›")
+        child.send("\x1b[A")
+        child.expect("my secret")
+        child.send("\r")
+        child.expect("cached")
+        say(child, "/exit")
+    assert server.said("user") == ["my secret"]
+    cli("sessions", "delete", "--app", "a")
+    assert b"my secret" not in on_disk()
 
 
 @posix

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cuecard.cli import COMMANDS
+from cuecard.cli.commands import COMMANDS
 from cuecard.cli.options import read_value
-from tests.loopback import CUECARD, Call, Fail, Stall, cuecard
+from tests.faults.helpers import start
+from tests.loopback import Call, Fail, Stall, cuecard
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOOLS = """
@@ -26,13 +27,6 @@ TOOLS = """
     def hook(ctx):
         return ctx.state["absent"]
 """
-
-
-def start(server, *words, **options):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    return subprocess.Popen(
-        [*CUECARD, *words], env=os.environ | server.env, text=True, **pipes | options
-    )
 
 
 def imported(*words, env=None):
@@ -153,6 +147,7 @@ def test_debug_logs_the_prompt_and_no_key(cli):
         (["run", "x", "-a", EXAMPLES / "assistant.yaml"], 1, "--state user_name=VALUE"),
         (["run", "x", "-a", EXAMPLES / "asistant.yaml"], 1, "mean 'assistant.yaml'"),
         (["run", "x", "--model", "gpt-4o"], 1, "Unknown model"),
+        (["run", "x", "--session", ""], 2, "is empty"),
         (["rnu"], 2, "No such command"),
     ],
 )

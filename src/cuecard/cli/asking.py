@@ -2,54 +2,33 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
-from cuecard.cli.terminal import echo, styled, warn
+from cuecard.cli.terminal import echo, styled
 from cuecard.core.events import ApprovalEvent
-from cuecard.sessions import home
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
-
-class _PrivateHistory(FileHistory):
-    def store_string(self, string: str) -> None:
-        if not (string.lower().startswith("/state") and "temp:" in string):  # one-off
-            with suppress(OSError):  # a full disk is no reason to lose the message
-                super().store_string(string)
-
-
-def _history() -> History:
-    file = home() / "history"
-    try:
-        file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        file.touch(0o600)
-        file.chmod(0o600)
-    except OSError as error:
-        warn(f"{file}: cannot be written ({error.strerror}), so what you type is not kept.")
-        return InMemoryHistory()
-    return _PrivateHistory(file)
 
 
 class Editor:
     """Line editing, history, and completion of /commands."""
 
-    def __init__(self, commands: Mapping[str, str], *, keep_history: bool) -> None:
+    def __init__(self, commands: Mapping[str, str], earlier: Sequence[str]) -> None:
         keys = KeyBindings()
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
         self._session: PromptSession[str] = PromptSession(
             [("bold ansigreen", "› ")],
-            history=_history() if keep_history else InMemoryHistory(),
+            history=InMemoryHistory(earlier),  # a file would outlast deleted sessions
             completer=WordCompleter(list(commands), meta_dict=commands, sentence=True),
             complete_while_typing=Condition(lambda: self._session.default_buffer.text[:1] == "/"),
             key_bindings=keys,

@@ -26,5 +26,4 @@ def run_chat(conversation: "Conversation", options: Options) -> None:
     from cuecard.cli.chatting import Chat
     from cuecard.cli.view import open_view
 
-    view = open_view(conversation, yes=options.yes, json=options.json, chatting=True)
-    Chat(view, keep_history=options.store not in ("memory", ":memory:")).run()
+    Chat(open_view(conversation, yes=options.yes, json=options.json, chatting=True)).run()

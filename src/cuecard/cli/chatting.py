@@ -1,7 +1,6 @@
 """The chat loop: reads a line, and takes a turn or obeys a /command."""
 
 import asyncio
-import io
 import re
 import sys
 from collections.abc import Awaitable, Callable
@@ -10,6 +9,7 @@ import click
 
 from cuecard.cli.conversation import LocalConversation
 from cuecard.cli.options import read_state
+from cuecard.cli.piped import read_line
 from cuecard.cli.terminal import (
     echo,
     inert,
@@ -34,9 +34,8 @@ _KEYS = "Alt-Enter starts a new line. Ctrl-C cancels a turn. Start with a space 
 
 
 class Chat:
-    def __init__(self, view: View, *, keep_history: bool) -> None:
+    def __init__(self, view: View) -> None:
         self.view, self.conversation = view, view.conversation
-        self._keep_history = keep_history
         self._interactive = bool(sys.stdin and sys.stdin.isatty())
 
     def run(self) -> None:
@@ -65,13 +64,12 @@ class Chat:
 
     def _reader(self, loop: asyncio.Runner) -> Callable[[], str | None]:
         if not self._interactive:
-            if isinstance(sys.stdin, io.TextIOWrapper):
-                sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
-            rest = (line.rstrip("\r\n") for line in sys.stdin or ())
-            return lambda: next(rest, None)
+            return read_line
         from cuecard.cli.asking import Editor
 
-        editor = Editor(COMMANDS, keep_history=self._keep_history)
+        here = self.conversation
+        earlier = loop.run(here.recall()) if isinstance(here, LocalConversation) else ()
+        editor = Editor(COMMANDS, earlier)
         return lambda: loop.run(editor.read())
 
     async def _greet(self) -> None:

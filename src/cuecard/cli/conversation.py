@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, Protocol
 
+from cuecard.core.errors import SessionError
 from cuecard.core.events import Event, StateEvent, UsageEvent
+from cuecard.core.messages import UserMessage
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import scope_of
 from cuecard.runtime import planning
 from cuecard.runtime.options import Approver
-from cuecard.runtime.routing import transfer_to
 from cuecard.runtime.runner import Runner, SessionStatus
-from cuecard.tools.base import Tool
+
+RECALLED_SESSIONS = 5
+LONGEST_RECALLED = 10_000  # characters: more than that was piped in, not typed
 
 
 class Conversation(Protocol):
@@ -49,10 +52,8 @@ class LocalConversation:
         self.runner, self.name = runner, runner.agent.name
         self.session_id = session_id or os.urandom(6).hex()
         self._state, self._files = dict(state or {}), files
-        tools = [tool for agent in runner.agents.values() for tool in agent.tools]
-        tools += map(transfer_to, runner.agents)
-        routes = {tool.name for tool in tools if isinstance(tool, Tool) and tool.spec.routes}
-        self.quiet_tools: Collection[str] = {planning.TOOL_NAME, *routes}
+        self._owner: dict[str, Any] = {"app_name": runner.app_name, "user_id": runner.user_id}
+        self.quiet_tools: Collection[str] = {planning.TOOL_NAME, *runner.routing_tools}
 
     async def stream(self, text: str, approve: Approver) -> AsyncGenerator[Event, None]:
         turn = self.runner.stream(text, approve=approve, **self._run_options())
@@ -83,11 +84,25 @@ class LocalConversation:
 
     async def state(self) -> Mapping[str, Any]:
         runner, store = self.runner, self.runner.session_service
-        owner: dict[str, Any] = {"app_name": runner.app_name, "user_id": runner.user_id}
-        session = await store.get_session(**owner, session_id=self.session_id)
-        stored = session.state if session else await store.get_shared_state(**owner)
+        session = await store.get_session(**self._owner, session_id=self.session_id)
+        stored = session.state if session else await store.get_shared_state(**self._owner)
         declared = [pair for agent in runner.agents.values() for pair in agent.variables.items()]
         return {**{key: variable.default for key, variable in declared}, **stored, **self._state}
 
     def set_state(self, values: Mapping[str, Any]) -> None:
         self._state.update(values)
+
+    async def recall(self) -> list[str]:
+        """What the user said to this agent in their latest sessions, and last in this one."""
+        store = self.runner.session_service
+        latest = await store.list_sessions(**self._owner, limit=RECALLED_SESSIONS)
+        others = [info.id for info in reversed(latest) if info.id != self.session_id]
+        said: list[str] = []
+        for name in (*others, self.session_id):
+            with suppress(
+                SessionError
+            ):  # one that is damaged must not keep this chat from starting
+                if session := await store.get_session(**self._owner, session_id=name):
+                    asked = [m for m in session.messages if isinstance(m, UserMessage)]
+                    said += [m.text for m in asked if m.origin == "user"]
+        return [text for text in said if len(text) <= LONGEST_RECALLED]

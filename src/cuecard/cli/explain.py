@@ -93,9 +93,7 @@ def _next_prompt(
 def _calls(options: Options) -> Calls:
     named = options.agent and options.find_session(options.load().name)
     info = named or options.stored_session()
-    calls = asyncio.run(
-        options.sessions.get_calls(app_name=info.app_name, user_id=info.user_id, session_id=info.id)
-    )
+    calls = asyncio.run(options.sessions.get_calls(**info.ids))
     return list(zip(calls, review(calls), strict=True))
 
 

@@ -108,6 +108,8 @@ def shared_options(*names: str, without: Sequence[str] = ()) -> Callable[[Comman
             options = Options(**{name: given.pop(name) for name in chosen})
             if options.session and options.resume:
                 raise click.UsageError("Give --session or --continue, not both.")
+            if options.session == "":  # as from a variable that is not set
+                raise click.UsageError("--session is empty. Give an id, or leave it out.")
             return function(options=options, **given)
 
         decorated: Command = command
@@ -170,11 +172,9 @@ class Options:
             "prompt_server": self.prompt_server,
         }
         added = {name: value for name, value in added.items() if value}
-        for name in [
-            name for name in ("planning", "staged", "skills") if name in added and agent.entry
-        ]:
+        if agent.entry and (unusable := added.keys() & {"planning", "staged", "skills"}):
             raise click.UsageError(
-                f"--{name} is for the root agent, but '{agent.name}' calls no model."
+                f"--{min(unusable)} is for the root agent, but '{agent.name}' calls no model."
             )
         return replace(agent, **added) if added else agent
 

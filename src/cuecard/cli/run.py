@@ -1,7 +1,6 @@
 """`cuecard run`: one prompt, one answer."""
 
 import sys
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,13 +8,10 @@ import click
 
 from cuecard.cli.attach import Attachable, conversation_for
 from cuecard.cli.options import Options, shared_options
-from cuecard.cli.terminal import warn
-from cuecard.core.errors import ConfigError
+from cuecard.cli.piped import read_all
 
 if TYPE_CHECKING:
     from cuecard.cli.conversation import Conversation
-
-PATIENCE = 3  # seconds to wait for the first byte of a pipe that nobody asked us to read
 
 
 @click.command("run", cls=Attachable)
@@ -52,35 +48,7 @@ def read_prompt(words: Sequence[str]) -> str:
     said = " ".join([word for word in words if word != "-"])
     piped = ""
     if sys.stdin and ("-" in words or not sys.stdin.isatty()):
-        piped = _read_input(patient="-" in words or not said.strip())
+        piped = read_all(patient="-" in words or not said.strip())
     if text := "\n\n".join([part for part in (said, piped.rstrip("\n")) if part.strip()]):
         return text
     raise click.UsageError("Give a prompt, or pipe one in.")
-
-
-def _read_input(*, patient: bool) -> str:
-    from cuecard.core.files import MAX_FILE_BYTES
-
-    # A thread, since only POSIX can poll a pipe; unbuffered, so that it holds no lock at exit.
-    first: list[bytes] = []
-    stream = sys.stdin.buffer
-
-    def read_first() -> None:
-        try:
-            first.append(getattr(stream, "raw", stream).read(1) or b"")
-        except OSError:  # as under nohup, which makes it unreadable on purpose
-            first.append(b"")
-
-    reader = threading.Thread(target=read_first, daemon=True)
-    reader.start()
-    reader.join(None if patient else PATIENCE)
-    if not first:
-        warn(f"Nothing came on standard input in {PATIENCE} s, so it is ignored. Add - to wait.")
-        return ""
-    data = first[0] and first[0] + stream.read(MAX_FILE_BYTES)
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"Standard input is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        raise ConfigError("Standard input is not UTF-8 text.") from None

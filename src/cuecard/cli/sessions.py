@@ -10,7 +10,7 @@ from datetime import timedelta
 import click
 from msgspec.structs import asdict
 
-from cuecard.cli import LazyGroup
+from cuecard.cli.commands import LazyGroup
 from cuecard.cli.options import Options, shared_options
 from cuecard.cli.terminal import count, echo, inert, note, one_line, print_json, state_lines, styled
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
@@ -63,11 +63,7 @@ def show(session_id: str, app: str | None, options: Options) -> None:
     """Show a session's conversation and state."""
     options = replace(options, session=session_id)
     info = options.stored_session(app)
-    session = asyncio.run(
-        options.sessions.get_session(
-            app_name=info.app_name, user_id=info.user_id, session_id=info.id
-        )
-    )
+    session = asyncio.run(options.sessions.get_session(**info.ids))
     state, messages = (session.state, session.messages) if session else ({}, ())
     if options.json:
         return print_json(asdict(info) | {"state": state, "messages": messages})
@@ -126,17 +122,16 @@ def delete(
         raise click.UsageError("Give IDs or --older-than, and nothing that is empty.")
     if ids:  # all are found before any is deleted
         found = [replace(options, session=one).stored_session(app) for one in dict.fromkeys(ids)]
-        keys = [{"app_name": s.app_name, "user_id": s.user_id, "session_id": s.id} for s in found]
-        deleted = sum([asyncio.run(store.delete_session(**key)) for key in keys])  # type: ignore[arg-type]
+        deleted = sum([asyncio.run(store.delete_session(**info.ids)) for info in found])
     elif app or user or older_than is not None:
         deleted = asyncio.run(
             store.delete_sessions(app_name=app, user_id=user, older_than=older_than)
         )
     else:
         raise click.UsageError("Say which: IDs, --user, --app or --older-than.")
-    print_json({"deleted": deleted}) if options.json else echo(
-        f"Deleted {count(deleted, 'session')}."
-    )
+    if options.json:
+        return print_json({"deleted": deleted})
+    return echo(f"Deleted {count(deleted, 'session')}.")
 
 
 command.add_command(click.Command("export", short_help="Turn a session into a test scenario."))

@@ -1,5 +1,6 @@
 """Messages on standard error. Whatever text they quote cannot drive the terminal."""
 
+import errno
 import logging
 import os
 import re
@@ -133,15 +134,15 @@ def describe(error: BaseException) -> str:
 
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, CuecardError):
-        message = str(error)
-    else:
-        file, line, message = blame(error)
+    file, line, message = blame(error)
+    if isinstance(error, UnicodeEncodeError) and not file:
+        message = "A file's name or an environment variable is not UTF-8 text. Rename or unset it."
+    elif isinstance(error, OSError) and error.errno == errno.ENOSPC and not file:
+        message = f"{error.filename or 'The output'} cannot be written: the disk is full."
+    elif not isinstance(error, CuecardError):
         message = f"{file}:{line}: {message}" if file else message
         message += "\n  Run again with --debug to see the traceback."
-    first, _, rest = message.partition("\n")
-    notes = [f"  {text}" for text in getattr(error, "__notes__", ())]
-    return "\n".join(filter(None, [first, rest, *notes]))
+    return "\n  ".join([message, *getattr(error, "__notes__", ())])
 
 
 def report(error: BaseException) -> None:

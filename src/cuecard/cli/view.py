@@ -154,8 +154,9 @@ class JsonView(View):
         session = {"session_id": self.conversation.session_id}
         try:
             yield
-        except Exception as error:
-            self._write({"type": "error", "message": describe(error), **session})
+        except BaseException as error:
+            message = describe(error) if isinstance(error, Exception) else "Interrupted."
+            self._write({"type": "error", "message": message, **session})
             raise
         self._write({"type": "result", "text": "".join(self._text), **session, "usage": self.usage})
 
