@@ -13,7 +13,7 @@ from cuecard.sessions.sqlite import SqliteSessionService
 from tests.models.helpers import MODELS, ONE_PER_API, model_at, serving, strict_provider
 from tests.models.strict import ANSWER, StrictProvider
 
-FIXED = [f"Standing rule <{number}>: {'be careful, ' * 12}" for number in range(12)]
+FIXED = [f"Standing rule <{number}>: {'be careful, ' * 12}always." for number in range(12)]
 SLOTS = (0, 4, 5, 12)  # where changing lines stand among the fixed ones
 versions = st.lists(st.integers(0, 3), min_size=len(SLOTS), max_size=len(SLOTS))
 suffixes = st.sampled_from([None, None, None, "One-off <first>.", "One-off <second>."])
