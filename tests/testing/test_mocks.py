@@ -170,3 +170,21 @@ def test_a_turns_mock_wins_whichever_name_it_uses(project):
     step = turn(*FIND, mocks={"find_order": new}, expect={"state": {"status": "new"}})
     mocks = {"find_order": old, "FindOrder": old}
     assert project.result(step, agent="orders.agent", mocks=mocks).status == "passed"
+
+
+def test_a_hook_cannot_swallow_a_confirmation_that_has_no_answer(project):
+    project.write(
+        "app.py",
+        """\
+        from contextlib import suppress
+        from cuecard import Agent, tool
+
+        async def prepare(ctx):
+            with suppress(Exception):
+                await ctx.call_tool(tool(lambda: 1, name="wipe", confirm=True))
+
+        agent = Agent("shop", before_reasoning=prepare)
+        """,
+    )
+    result = project.result(turn("Hi", expect={"topic": "shop"}), agent="app.py")
+    assert "wipe asks for one" in result.explanation()

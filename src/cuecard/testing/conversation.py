@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from copy import copy, deepcopy
-from typing import Any
+from typing import Any, NoReturn
 
 from cuecard.core import events
 from cuecard.core.errors import CuecardError, ToolError
@@ -42,6 +42,7 @@ class Conversation:
         self.transcript: list[tuple[str, str]] = []
         self._mocks: dict[str, deque[Mock]] = {}
         self._mocked = {name for turn in scenario.turns for name in turn.mocks}
+        self._stopped: StoppedError | None = None
         self._add_mocks(scenario.mocks)
 
     async def take(self, turn: Turn) -> list[Problem]:
@@ -90,6 +91,8 @@ class Conversation:
         except Exception as error:
             text = str(error) if isinstance(error, CuecardError) else repr(error)
             seen.error = " ".join([text, *getattr(error, "__notes__", ())])
+        if self._stopped:
+            raise self._stopped
         self.transcript.append((turn.user, seen.reply))
         runner, status = self.runner, await self.runner.status(SESSION)
         session = await runner.session_service.get_session(
@@ -129,13 +132,18 @@ class Conversation:
             case events.EndEvent():
                 seen.ended = True
 
+    def _stop(self, problem: Problem) -> NoReturn:
+        """It is kept too, since the agent's own code could catch the error."""
+        self._stopped = self._stopped or StoppedError(problem)
+        raise self._stopped
+
     def confirm(self, approval: ApprovalEvent) -> bool:
         given, self._asked = self._turn.confirm, self._asked + 1
         if isinstance(given, bool):
             return given
         if self._asked > len(given):
             got = f"{approval.name} asks for one. Answer with 'confirm: true' or 'confirm: false'."
-            raise StoppedError(Problem("confirm", f"{len(given)} confirmation(s)", got))
+            self._stop(Problem("confirm", f"{len(given)} confirmation(s)", got))
         return given[self._asked - 1]
 
     def _add_mocks(self, mocks: Mocks) -> None:
@@ -150,7 +158,7 @@ class Conversation:
                 return queue.popleft() if len(queue) > 1 else queue[0]
         if early := self._mocked.intersection(names):
             got = f"a call to {min(early)}, which only a later turn mocks"
-            raise StoppedError(Problem("mocks", "a mock for this turn", got))
+            self._stop(Problem("mocks", "a mock for this turn", got))
         return None
 
     def _call_model(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
@@ -165,7 +173,7 @@ class Conversation:
             outer.arguments.update(given)
         else:
             calls[context.call_id] = Called(name, given, tool.spec.routes)
-        self.replies.hide(context.state)  # a tool can use up a value that a hook has just set
+        self.replies.hide(self.runner.state)  # a tool can use up a value that a hook has just set
         names = self.subject.mock_names(tool)
         try:
             if not (names and (mock := self.mock_for(tool, names, context))):
@@ -180,4 +188,4 @@ class Conversation:
             value = deepcopy(mock.returns)
             return outputs_of(action, tool.source, value, context) if action else value
         finally:
-            self.replies.hide(context.state)
+            self.replies.hide(self.runner.state)

@@ -3,10 +3,9 @@
 import os
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -90,12 +89,11 @@ class _Tape(Replies):
         self.turn += 1
         self.waiting.clear()  # a turn that failed may not have reported its last call
 
-    def hide(self, state: Mapping[str, Any]) -> None:
+    def hide(self, state: State) -> None:
         keys = [key for key in state if key.startswith("temp:")]
         for key in keys:
             self.masks.add(key, state[key])
-        if isinstance(state, State):  # or the prompt of a hook would count as having read them
-            state.temp_reads -= len(keys)
+        state.temp_reads -= len(keys)  # or the prompt of a hook would count as having read them
 
     def lines(self, request: Request, record: CallRecord) -> list[str]:
         before = self._history

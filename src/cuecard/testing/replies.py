@@ -1,12 +1,11 @@
 """Where a scenario's model replies come from: its script, or a live model."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from typing import Any
+from collections.abc import AsyncGenerator, Iterator
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.messages import ToolCall
 from cuecard.core.prompts import CallRecord
-from cuecard.core.state import to_text
+from cuecard.core.state import State, to_text
 from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import Problem, Seen, show
 from cuecard.testing.format import ScriptedCall, Turn, listed
@@ -35,7 +34,7 @@ class Replies:
     def called(self, record: CallRecord) -> None:
         """A call is over, and none of its tools has run yet."""
 
-    def hide(self, state: Mapping[str, Any]) -> None:
+    def hide(self, state: State) -> None:
         """Its `temp:` values must reach no file."""
 
     def end(self, seen: Seen) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from inspect import getclosurevars, ismodule, unwrap
@@ -15,6 +15,7 @@ from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.events import BranchEvent, Event
 from cuecard.core.files import read_text
 from cuecard.core.prompts import Prompt, Section
+from cuecard.core.state import State
 from cuecard.models.base import Model
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.prompt.template import Template
@@ -36,7 +37,7 @@ _HOOKS = ("before_reasoning", "guidance", "check_answer", "after_reasoning")
 class WatchedRunner(Runner):
     """Shows the state of its latest turn, whose `temp:` values no event carries."""
 
-    state: Mapping[str, Any]
+    state: State
 
     def _turn(self, *given: Any) -> Turn:
         turn = super()._turn(*given)
