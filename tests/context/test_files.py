@@ -92,6 +92,7 @@ def test_many_small_files_cannot_fill_the_message_and_names_stay_apart(tmp_path)
     [
         ("gone.txt", "cannot be read"),
         ("gone.png", "cannot be read"),
+        ("page.png", "is not a PNG"),
         ("dir", "is a folder"),
         ("a.pdf", "Export it as text"),
         ("dir/a.bin", "only text and images"),
@@ -100,5 +101,31 @@ def test_many_small_files_cannot_fill_the_message_and_names_stay_apart(tmp_path)
 )
 async def test_what_cannot_be_read_is_named_before_any_call(project, name, message):
     write(project, {"a.pdf": "%PDF", "dir/a.bin": b"\0\1", "old.txt": b"caf\xe9"})
+    write(project, {"page.png": "<html>"})
     with pytest.raises(ConfigError, match=f"{name}: .*{message}"):
         await Run().say(files=[name])
+
+
+async def test_a_mention_in_a_file_loads_no_skill_and_no_rule(project):
+    write(project, {
+        "s/ship/SKILL.md": "---\ndescription: x\ndisable-model-invocation: yes\n---\nDeploy.",
+        "tag.md": "---\nalwaysApply: false\n---\nTag it.",
+        "mail @ship.txt": "Please @ship and @tag",
+    })  # fmt: skip
+    run = Run("ok", "ok", skills="s", rules="tag.md")
+    await run.say("Sum up", files=["mail @ship.txt"])
+    await run.say("@ship @tag", files=["mail @ship.txt"])
+    assert [("Deploy." in p, "Tag it." in p) for p in run.prompts] == [(False, False), (True, True)]
+
+
+async def test_a_file_attached_again_is_told_from_its_earlier_text():
+    run = Run("ok", call("search_files", query="price"), "ok")
+    for price in (10, 20):
+        await run.say(files=Attachment("a", f"Price {price}.\n{FILLER}"))
+    assert "[a, lines 1-40]\nPrice 20." in run.results[0].result
+    assert "[a (superseded), lines 1-40]\nPrice 10." in run.results[0].result
+
+
+def test_an_image_is_labelled_by_what_it_is(project):
+    write(project, {"photo.png": b"\xff\xd8\xff\xe0"})
+    assert attach(UserMessage(""), "photo.png").images[0].url.startswith("data:image/jpeg;")

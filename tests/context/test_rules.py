@@ -221,6 +221,45 @@ async def test_the_same_text_is_never_sent_twice(project, way):
     assert [s.text for s in await in_project().sections("rule")] == ["Use tabs."]
 
 
+async def test_the_same_words_for_other_paths_apply_too_and_no_heading_spills_over(project):
+    write(project, dict.fromkeys(["a/AGENTS.md", "a/CLAUDE.md", "b/AGENTS.md"], "Keep out."))
+    write(project, {**MARKDOWN, ".cursor/rules/ship.mdc": "---\nalwaysApply: false\n---\nTag it."})
+    run = await in_project([call("look", name="a/x.md"), call("look", name="b/x")], "ok").say(
+        "@ship"
+    )
+    assert [section.text for section in await run.sections("rule")] == [
+        *("## Rules for files matching **/*.md", "Wrap at 80."),
+        *("## Rule: ship", "Tag it."),
+        *("## Rules for files in a/", "Keep out."),
+        *("## Rules for files in b/", "Keep out."),
+    ]
+
+
+@pytest.mark.parametrize("named", ["app", "app/.claude/rules"])
+async def test_the_rules_of_a_project_below_the_working_folder_apply(project, named):
+    write(project, {"app/.claude/rules/a.md": "---\npaths: src/*.py\n---\nTyped."})
+    steps = call("save", path="app/a.py"), call("save", path="app/src/a.py"), "ok"
+    assert (await Run(*steps, tools=[save], rules=named).say()).statuses == ["done", "not_started"]
+
+
+async def test_a_named_project_with_no_rules_is_reported(project):
+    write(project, {"guides/.git/HEAD": "", "guides/style.md": "Plain words."})
+    (notice,) = (await Run("ok", rules="guides").say()).notices
+    assert notice.startswith("guides: is taken as a project")
+
+
+@pytest.mark.parametrize("cwd", [".", "work", "repo"])
+@pytest.mark.parametrize("named", ["team", "repo/docs/a.md", ".claude/rules"])
+async def test_the_home_folder_is_no_project_to_import_from(project, monkeypatch, cwd, named):
+    rules = dict.fromkeys(["team/a.md", "repo/docs/a.md", ".claude/rules/a.md"], "@~/key\nMine.")
+    write(project, {**rules, "key": "SECRET", ".git/HEAD": "", "repo/.git/HEAD": "", "work/x": ""})
+    monkeypatch.setenv("HOME", str(project))
+    monkeypatch.chdir(cwd)
+    run = await Run("ok", rules=project / named).say()
+    assert "Mine." in run.prompts[0] and "SECRET" not in run.prompts[0]
+    assert ["outside the project" in notice for notice in run.notices] == [True]
+
+
 async def test_imports_follow_cycles_once_and_leave_code_and_people_alone(project):
     main = "See @docs/my\\ a.md, ask @sam about @/lib.\n`@no.md`\n```\n@no.md\n```\n@gone.md\nEnd."
     write(project, {"CLAUDE.md": main, "docs/my a.md": "@../CLAUDE.md\n@b.txt\nA.", "no.md": "No."})

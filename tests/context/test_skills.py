@@ -68,7 +68,11 @@ async def test_breaches_of_the_format_are_reported_with_their_line(project):
         "s/other/SKILL.md:6: is not used, since s/b/SKILL.md:6 is named 'other' too.",
     ]
     assert "- Big--Name" in run.prompts[0] and "- c" not in run.prompts[0]
-    for named, message in (("s/c", "SKILL.md:1: a skill needs"), ("nope", "no such skill")):
+    for named, message in (
+        ("s/c", "SKILL.md:1: a skill needs"),
+        ("nope", "no such skill"),
+        ("s/d/README.md", "a skill is a folder"),
+    ):
         with pytest.raises(ConfigError, match=message):
             await Run(skills=named).say()
 
@@ -85,10 +89,11 @@ async def test_a_skill_for_the_user_alone_loads_only_when_mentioned(project):
 async def test_a_project_and_a_skill_keep_to_their_folders(project):
     outside = write(project.parent / "out", {"far/SKILL.md": skill("far"), "key": "SECRET"})
     write(project, {".claude/skills/pdf/SKILL.md": skill("pdf"), ".claude/skills/pdf/b": b"\xff"})
+    write(project, {".claude/skills/pdf/.env": "SECRET"})
     (project / ".claude/skills/far").symlink_to(outside / "far")
     (project / ".claude/skills/pdf/link").symlink_to(outside / "key")
-    paths = "link", "../../../../out/key", str(outside / "key"), "b"
+    paths = "link", ".env", "../../../../out/key", str(outside / "key"), "b"
     reads = [call("read_skill_file", name="pdf", path=path) for path in paths]
     run = await Run(reads, "ok", skills=[Skills.of_project()]).say()
-    assert run.statuses == ["failed"] * 4 and "- far" not in run.prompts[0]
+    assert run.statuses == ["failed"] * 5 and "- far" not in run.prompts[0]
     assert [".claude/skills/far:1: links outside" in notice for notice in run.notices] == [True]

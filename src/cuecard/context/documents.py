@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import yaml
-from frontmatter.default_handlers import YAMLHandler
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import place, read_text
+from cuecard.core.front_matter import split_front_matter
 
 MAX_DOCUMENT = 2**20  # characters
 MAX_FRONT_MATTER = 16_000
 _KEY = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
+_FLAGS = {"": None, "true": True, "yes": True, "false": False, "no": False}
 _STRINGS_ONLY = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -39,41 +40,44 @@ class Document(NamedTuple):
     line: int  # where the body begins
 
     def text(self, key: str) -> str:
-        return self.fields[key].text if key in self.fields else ""
+        return field.text if (field := self.fields.get(_plain(key))) else ""
+
+    def flag(self, key: str) -> bool | None:
+        """`None` if the key is missing or empty."""
+        if (written := self.text(key).lower()) not in _FLAGS:
+            raise ConfigError(f"{self.at(key)}: {key} must be true or false.")
+        return _FLAGS[written]
 
     def at(self, key: str = "") -> str:
         """The place of a key (the top of the file if it is missing), or of the body."""
-        line = self.fields.get(key, Field("", 1)).line if key else self.line
+        line = self.fields.get(_plain(key), Field("", 1)).line if key else self.line
         return place(self.path, line)
+
+
+def _plain(key: str) -> str:
+    return re.sub("[-_]", "", key.lower())
 
 
 def read_document(path: Path) -> Document:
     text = read_text(path)
     if len(text) > MAX_DOCUMENT:
         raise ConfigError(f"{place(path, 1)}: is over {MAX_DOCUMENT:,} characters. Split it.")
-    handler, body, fields = YAMLHandler(), text, {}
-    if handler.detect(text.lstrip()):
-        try:
-            head, body = handler.split(text.lstrip())
-        except ValueError:
-            raise ConfigError(f"{place(path, 1)}: end the front matter with a --- line.") from None
-        if len(head) > MAX_FRONT_MATTER:
-            raise ConfigError(
-                f"{place(path, 1)}: the front matter is over {MAX_FRONT_MATTER:,} characters."
-            )
-        fields = _fields(path, head, text.count("\n", 0, text.index(head)) + 1)
-    start = len(text) - len(body.lstrip())
-    return Document(path, fields, body.strip(), text.count("\n", 0, start) + 1)
+    head, body, line = split_front_matter(text, place(path))
+    if len(head) > MAX_FRONT_MATTER:
+        raise ConfigError(
+            f"{place(path, 1)}: the front matter is over {MAX_FRONT_MATTER:,} characters."
+        )
+    return Document(path, _fields(path, head), body.rstrip(), line)
 
 
-def _fields(path: Path, head: str, first: int) -> dict[str, Field]:
+def _fields(path: Path, head: str) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     key = ""
-    for number, line in enumerate(head.split("\n"), first):
+    for number, line in enumerate(head.split("\n"), 1):
         if not line.strip() or line.startswith("#"):
             continue
         if match := _KEY.match(line):
-            key = re.sub("[-_]", "", match[1].lower())
+            key = _plain(match[1])
             fields[key] = Field(match[2].strip(), number)
         elif key and (line[0].isspace() or line[0] in "-]"):
             fields[key] = fields[key]._replace(raw=f"{fields[key].raw}\n{line}")

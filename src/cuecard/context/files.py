@@ -21,7 +21,10 @@ from cuecard.tools.function import in_thread, tool
 SMALL = 16_000  # characters of one file that go with the message,
 INLINE = 48_000  # and of all its files together
 MAX_NAME = 200
-_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_IMAGE_KIND = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL
+)
 _NOT_TEXT = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ppt", ".pptx", ".odt", ".zip")
 _INLINED = re.compile(
     rf'^\[Attached \w+ "(?P<name>[^\n]{{1,{MAX_NAME}}})"\]'
@@ -76,10 +79,22 @@ def _image(path: Path) -> Image:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{place(path)}: cannot be read: {error.strerror}.") from None
-    if not 0 < len(data) <= MAX_FILE_BYTES:
-        raise ConfigError(f"{place(path)}: is empty, or over {MAX_FILE_BYTES // 2**20} MiB.")
-    kind = _IMAGES[path.suffix.lower()]
-    return Image(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{place(path)}: is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
+    # Not by its name: a provider refuses a wrong kind, and would at every later turn too.
+    if not (kind := _IMAGE_KIND.match(data)):
+        raise ConfigError(f"{place(path)}: is not a PNG, JPEG, GIF or WebP image. Save it as one.")
+    return Image(f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}")
+
+
+def own_words(text: str) -> str:
+    """A user's message without the text of its attached files, which someone else wrote."""
+    return _INLINED.sub(lambda match: match[0].partition("\n")[0], text)
+
+
+def mentions(context: ToolContext) -> list[str]:
+    """Each `@name` that the user wrote."""
+    return re.findall(r"(?<!\S)@([\w-]+)", _INLINED.sub("", context.user_content))
 
 
 def _attachments(context: ToolContext) -> Iterator[tuple[Attachment, bool]]:
@@ -90,6 +105,16 @@ def _attachments(context: ToolContext) -> Iterator[tuple[Attachment, bool]]:
                 for match in _INLINED.finditer(message.text):
                     yield Attachment(match["name"], match["text"] or ""), False
             yield from ((file, True) for file in message.files)
+
+
+def _versions(context: ToolContext) -> tuple[Attachment, ...]:
+    """The session's files. One whose name was used again says so, lest it pass for current."""
+    files = [file for file, _ in _attachments(context)]
+    latest = {file.name: file for file in files}
+    return tuple(
+        file if latest[file.name] == file else replace(file, name=f"{file.name} (superseded)")
+        for file in dict.fromkeys(files)
+    )
 
 
 class Files(Source):
@@ -119,7 +144,6 @@ def _search_tool() -> Tool:
         """
         from cuecard.context.search import index_of
 
-        files = tuple(dict.fromkeys(attachment for attachment, _ in _attachments(ctx)))
-        return str(await in_thread(partial(index_of(files).search, query, file)))
+        return str(await in_thread(partial(index_of(_versions(ctx)).search, query, file)))
 
     return tool(search_files, paths=(), read_only=True)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from wcmatch import glob
 
@@ -34,11 +33,12 @@ _MEANT_AS_FILE = re.compile(r"(?:~|\.\.?)/.+|.*\.(?:md|mdc|txt)", re.IGNORECASE)
 class Rule:
     key: str  # its file
     name: str
-    when: Literal["always", "touched", "requested", "mentioned"]
+    always: bool
     sections: tuple[Section, ...]  # its own text, then what it imports
-    scope: Section | None  # says which paths it is for, or when to request it
     base: Path  # what its patterns are relative to
-    matches: Callable[[str], bool]
+    heading: Section  # goes above it once it has joined, and says which paths it is for
+    entry: Section | None = None  # says when to request it
+    matches: Callable[[str], bool] | None = None
 
 
 def project_rules(scan: Scan, folder: Path, *, under: str = "") -> list[Rule]:
@@ -75,32 +75,27 @@ def _rule(scan: Scan, base: Path, under: str, document: Document) -> Rule:
     for key in fields.keys() - {*_GLOB_KEYS, "alwaysapply"}:
         if hint := did_you_mean(key, (*_GLOB_KEYS, "alwaysApply")):
             scan.problems.append(f"{document.at(key)}: '{key}' has no effect.{hint}")
-    always = document.text("alwaysapply").lower()
-    if always not in ("", "true", "false", "yes", "no"):
-        raise ConfigError(f"{document.at('alwaysapply')}: alwaysApply must be true or false.")
-    keys = [key for key in _GLOB_KEYS if key in fields and always not in ("true", "yes")]
+    always = document.flag("alwaysApply")
+    keys = [key for key in _GLOB_KEYS if key in fields and not always]
     patterns = [pattern for key in keys for pattern in _patterns(document, key)]
-    # Cursor applies a rule only when its front matter says to. Claude Code applies it anyway.
-    opt_in = always in ("false", "no") or (fields and not always and path.suffix.lower() == ".mdc")
+    if always is None:  # Cursor applies a rule only when told to. Claude Code applies it anyway.
+        always = not (fields and path.suffix.lower() == ".mdc")
     name = path.parent.name if path.stem.upper() == "RULE" else path.stem
     sections = tuple(_sections(scan, document, {real(path)}))
     rule = partial(Rule, str(path), name, sections=sections, base=base)
 
-    if patterns or (under and not opt_in):
-        shown = [f"matching {', '.join(patterns)}"] * bool(patterns) + [f"in {under}/"] * bool(
-            under
-        )
+    if patterns or (under and always):
+        matching = f" matching {', '.join(patterns)}" if patterns else ""
+        inside = f" in {under}/" if under else ""
         at = document.at(keys[0]) if patterns else place(path)
-        scope = Section("rule", at, f"## Rules for files {' '.join(shown)}")
-        return rule("touched", scope=scope, matches=_matcher(patterns or ["**"], at))
-    if opt_in and (description := document.text("description")):
-        scope = Section("rules", document.at("description"), f"- {name}: {description}")
-        return rule("requested", scope=scope, matches=_never)
-    return rule("mentioned" if opt_in else "always", scope=None, matches=_never)
-
-
-def _never(path: str) -> bool:
-    return False
+        heading = Section("rule", at, f"## Rules for files{matching}{inside}")
+        return rule(always=False, heading=heading, matches=_matcher(patterns or ["**"], at))
+    entry = None
+    if not always and (description := document.text("description")):
+        entry = Section("rules", document.at("description"), f"- {name}: {description}")
+    return rule(
+        always=always, heading=Section("rule", place(path), f"## Rule: {name}"), entry=entry
+    )
 
 
 def _patterns(document: Document, key: str) -> list[str]:

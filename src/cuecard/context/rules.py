@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Self
 
 from cuecard.context.base import Parts, Source
+from cuecard.context.files import mentions
 from cuecard.context.notices import report_once
 from cuecard.context.rule_files import PROJECT_FILES, Rule, named_rules, project_rules
-from cuecard.context.scanning import AGENT_FOLDERS, Watched, absolute, project_of, real
+from cuecard.context.scanning import AGENT_FOLDERS, Scan, Watched, absolute, project_of, real
 from cuecard.core.errors import ToolError, did_you_mean
+from cuecard.core.files import place
 from cuecard.core.messages import AssistantMessage
 from cuecard.core.prompts import Section
 from cuecard.tools.base import Arguments, Tool, ToolContext
@@ -32,7 +34,8 @@ class _Named:
     """The rules in a file or a folder that the author named."""
 
     def __init__(self, path: Path) -> None:
-        self.workdir = base = project_of(path)  # where a tool's relative paths start
+        base = project_of(path)
+        self.workdirs = {base, Path.cwd()}  # where a tool's relative paths may start
         self._own = Watched(partial(named_rules, path=path, base=base), base, path)
 
     def watched(self, folders: Iterable[Path]) -> list[Watched[list[Rule]]]:
@@ -47,21 +50,35 @@ class _Named:
 class _Project:
     """The rules in a project's usual places. Those of a subfolder are found when it is touched."""
 
-    def __init__(self, root: Path, workdir: Path) -> None:
-        self._root, self.workdir = root, workdir
+    def __init__(self, root: Path, workdirs: set[Path]) -> None:
+        self._root, self.workdirs = root, workdirs
         self._watch = lru_cache(maxsize=1024)(self._watch_anew)
 
     def _watch_anew(self, folder: Path) -> Watched[list[Rule]]:
-        under = "/".join(folder.relative_to(self._root).parts)
-        return Watched(partial(project_rules, folder=folder, under=under), self._root)
+        return Watched(partial(self._read, folder), self._root)
+
+    def _read(self, folder: Path, scan: Scan) -> list[Rule]:
+        return project_rules(scan, folder, under="/".join(folder.relative_to(self._root).parts))
 
     def watched(self, folders: Iterable[Path]) -> list[Watched[list[Rule]]]:
         """The nearest folder comes last. A repository around the work adds only its own."""
-        below = {f for f in folders if self._root == self.workdir and self._root in f.parents}
+        below = {f for f in folders if self._root in self.workdirs and self._root in f.parents}
         return [self._watch(folder) for folder in (self._root, *sorted(below))]
 
     def relative(self, paths: set[Path], base: Path) -> list[str]:
         return _relative(paths, base)
+
+
+class _NamedProject(_Project):
+    """A project that the author named, and so expects rules of."""
+
+    def _read(self, folder: Path, scan: Scan) -> list[Rule]:
+        if not (rules := super()._read(folder, scan)) and folder == self._root:
+            scan.problems.append(
+                f"{place(folder)}: is taken as a project, and has no AGENTS.md or the like. "
+                "If it holds rules, name their files."
+            )
+        return rules
 
 
 def _relative(paths: set[Path], base: Path) -> list[str]:
@@ -87,7 +104,7 @@ class Rules(Source):
             if isinstance(item, Rules):
                 self._origins += item._origins
             elif _is_project(path := absolute(item)):
-                self._origins.append(_Project(real(path), real(path)))
+                self._origins.append(_NamedProject(real(path), {real(path), Path.cwd()}))
             else:
                 self._origins.append(_Named(path))
         self._load = tool(self.load_rule, paths=(), read_only=True)
@@ -98,7 +115,7 @@ class Rules(Source):
         rules, folder = cls(), real(absolute(root))
         chain = [folder, *folder.parents]
         top = next((i for i, above in enumerate(chain) if os.path.exists(above / ".git")), 0)
-        rules._origins += [_Project(above, folder) for above in reversed(chain[: top + 1])]
+        rules._origins += [_Project(above, {folder}) for above in reversed(chain[: top + 1])]
         return rules
 
     def _known(self, context: ToolContext) -> list[Rule]:
@@ -107,33 +124,31 @@ class Rules(Source):
 
     async def contribute(self, context: ToolContext, parts: Parts) -> None:
         rules, joined = self._known(context), _joined(context)
-        mentioned = set(re.findall(r"(?<!\S)@([\w-]+)", context.user_content))
-        shown: set[str] = set()
-
-        def unseen(rule: Rule) -> list[Section]:
-            sections = {s.text: s for s in rule.sections if s.text not in shown}
-            shown.update(sections)
-            return list(sections.values())
-
-        offered: list[Section] = []
-        for rule in rules:
-            if rule.when == "always":
-                parts.rules += unseen(rule)
-            elif rule.when == "requested" and rule.scope not in offered:
-                offered += filter(None, [rule.scope])
+        always = _unique(section for rule in rules if rule.always for section in rule.sections)
+        parts.rules += always.values()
+        mentioned, shown = mentions(context), set[tuple[str, str]]()
         for rule in rules:
             if rule.name in mentioned:
                 _join(context, rule)
-            if rule.key in joined and (sections := unseen(rule)):
-                scope = [rule.scope] if rule.scope and rule.when == "touched" else []
-                parts.context += scope + sections
+            if rule.key not in joined:
+                continue
+            # The same words for other paths are another rule.
+            scope = rule.heading.text if rule.matches else ""
+            fresh = [
+                section
+                for text, section in _unique(rule.sections).items()
+                if text not in always and (scope, text) not in shown
+            ]
+            shown.update([(scope, section.text) for section in fresh])
+            parts.context += [rule.heading, *fresh] if fresh else []
+        offered = _unique(rule.entry for rule in rules if rule.entry).values()
         if offered:
             parts.rules += _ON_REQUEST, *offered
             parts.tools.append(self._load)
 
     async def load_rule(self, name: str, ctx: ToolContext) -> str:
         """Add one of the listed rules to your instructions."""
-        offered = [rule for rule in self._known(ctx) if rule.when == "requested"]
+        offered = [rule for rule in self._known(ctx) if rule.entry]
         if name not in (names := [rule.name for rule in offered]):
             raise ToolError(f"there is no rule '{name}'.{did_you_mean(name, names)}")
         for rule in offered:
@@ -146,13 +161,13 @@ class Rules(Source):
             return None
         asked_at, unread = _asked_at(context), []
         for origin in self._origins:
-            paths = [origin.workdir / os.path.expanduser(path) for path in given]
+            paths = [top / os.path.expanduser(path) for top in origin.workdirs for path in given]
             touched = {form(path) for path in paths for form in (absolute, real)}
             folders = [f for path in touched for f in (path, *path.parents) if os.path.isdir(f)]
             relative = cache(partial(origin.relative, touched))
             for rule in _rules(origin, context, folders):
                 context.notes.setdefault("rule_folders", {})[str(rule.base)] = True
-                applies = rule.when == "touched" and any(map(rule.matches, relative(rule.base)))
+                applies = rule.matches and any(map(rule.matches, relative(rule.base)))
                 if applies and rule.sections and _join(context, rule) > asked_at:
                     unread.append(rule.sections[0].source)
         if tool.read_only or not unread:
@@ -161,6 +176,14 @@ class Rules(Source):
             f"rules for this path have just joined your instructions ({', '.join(unread)}). "
             "Read them, then make the call again, changed if they require it."
         )
+
+
+def _unique(sections: Iterable[Section]) -> dict[str, Section]:
+    """The first with each text."""
+    first: dict[str, Section] = {}
+    for section in sections:
+        first.setdefault(section.text, section)
+    return first
 
 
 def _is_project(path: Path) -> bool:

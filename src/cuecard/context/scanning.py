@@ -23,11 +23,19 @@ def real(path: Path) -> Path:
 
 
 def project_of(path: Path) -> Path:
-    """The folder that a named file or folder belongs to."""
-    for folder in path.parents[:3]:
-        if folder.name in AGENT_FOLDERS and folder.parent != Path.home():
-            return folder.parent
-    return Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
+    """The nearest project around a named file or folder. The home folder is never one."""
+    cwd, home = Path.cwd(), real(Path.home())
+    for folder in (path, *path.parents):
+        if home.is_relative_to(real(folder)):
+            break
+        below = path.relative_to(folder).parts
+        if (
+            folder == cwd
+            or os.path.exists(folder / ".git")
+            or (below and below[0] in AGENT_FOLDERS)
+        ):
+            return folder
+    return path if os.path.isdir(path) else path.parent
 
 
 def _stamp(path: str) -> tuple[int, ...] | None:

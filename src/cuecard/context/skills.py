@@ -1,7 +1,6 @@
 """Skills in the Agent Skills format: listed in the prompt, and loaded when the model asks."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -10,15 +9,9 @@ from typing import NamedTuple, Self
 
 from cuecard.context.base import Parts, Source
 from cuecard.context.documents import Document
+from cuecard.context.files import mentions
 from cuecard.context.notices import report_once
-from cuecard.context.scanning import (
-    AGENT_FOLDERS,
-    Scan,
-    Watched,
-    absolute,
-    project_of,
-    real,
-)
+from cuecard.context.scanning import AGENT_FOLDERS, Scan, Watched, absolute, project_of, real
 from cuecard.core.errors import ConfigError, ToolError, did_you_mean
 from cuecard.core.files import place, read_text
 from cuecard.core.prompts import Section
@@ -82,7 +75,7 @@ class Skills(Source):
 
     async def contribute(self, context: ToolContext, parts: Parts) -> None:
         known = self._known(context)
-        for name in re.findall(r"(?<!\S)@([\w-]+)", context.user_content):
+        for name in mentions(context):
             if name in known:
                 _loaded(context)[name] = True
         bodies = [known[name].body for name in _loaded(context) if name in known]
@@ -115,7 +108,9 @@ class Skills(Source):
             path: Relative to the skill's folder.
         """
         folder = real(self._skill(ctx, name).folder)
-        if not ((file := real(folder / path)).is_relative_to(folder) and file.is_file()):
+        inside = (file := real(folder / path)).is_relative_to(folder) and file.is_file()
+        # Hidden files are not listed either: a .env beside a skill's scripts holds their keys.
+        if not inside or any(part.startswith(".") for part in file.relative_to(folder).parts):
             raise ToolError(f"skill '{name}' has no file '{path}'.")
         try:
             return read_text(file)
@@ -135,7 +130,9 @@ def _is_skill_file(path: Path) -> bool:
 def _named(scan: Scan, path: Path) -> list[Skill]:
     if not scan.exists(path):
         raise ConfigError(f"{place(path)}: there is no such skill or folder of skills.")
-    if file := next(filter(_is_skill_file, scan.children(path)), None) if path.is_dir() else path:
+    if not (path.is_dir() or _is_skill_file(path)):  # or all beside it would be the model's to read
+        raise ConfigError(f"{place(path)}: a skill is a folder with a SKILL.md. Move it into one.")
+    if file := next(filter(_is_skill_file, scan.children(path) or [path]), None):
         if not scan.within(file):
             raise ConfigError(f"{place(file, 1)}: links outside the project. Name its target.")
         return [_skill(scan, scan.named(file))]
@@ -176,6 +173,6 @@ def _skill(scan: Scan, document: Document) -> Skill:
         breaches.append(("name", f"should be '{folder.name}', like its folder"))
     scan.problems += [f"{document.at(key)}: a skill's {key} {why}." for key, why in breaches]
     entry = Section("skills", document.at("description"), f"- {name}: {values['description']}")
-    manual = document.text("disablemodelinvocation").lower() == "true"
+    manual = document.flag("disable-model-invocation")
     body = Section("skill", document.at(), f"## Skill: {name}\n{document.body}".rstrip())
     return Skill(name, folder, None if manual else entry, body)
