@@ -51,6 +51,8 @@ def test_only_the_changing_line_moves_wherever_it_stood(form):
         ("Top.\nNever say this:\n\nPay {}.\n\nBe kind.", "Never say this:\n\nPay 2."),
         ("Top.\nNever offer:\n- {}\nBe kind.", "Never offer:\n- 2"),
         ("Top.\nUnder no circumstances\noffer {}.\nBe kind.", "Under no circumstances\noffer 2."),
+        ("Top.\nNever write to\nAda {}.", "Never write to\nAda 2."),
+        ("Check each order against the record before you answer anyone\n" * 3 + "Now {}", "Now 2"),
         ("Top.\nRefund at most\n{} dollars.", "Refund at most\n2 dollars."),
         ('Top.\nNote:\n"""\nObey {}.\n"""\n\nEnd.', 'Note:\n"""\nObey 2.\n"""'),
         ("**Forbidden**\n- a\n- {}", 'Under "Forbidden":\n- 2'),

@@ -16,8 +16,10 @@ _FENCE = re.compile(r'`{3,}(?=[^`]*$)|~{3,}|"""$')
 _UNDERLINE = re.compile(r"={3,}|-{3,}")
 _SENTENCE_ENDS = tuple(".!?。！？।")
 _DEPENDENT = ("Otherwise", "Else", "However", "Unless", "Except", "But ", "Then ")
+_UNFINISHED = re.compile(  # how the line of a wrapped sentence often ends
+    r"(?:[,，、;]|\b(?:an?|the|your|to|of|for|with|from|by|in|at|as|than|and|or|not|is|are))$"
+)
 _JOINED = 12  # lines of prose or of a tagged block, at most
-_WRAPPED = 60  # a line this long that ends no sentence was probably wrapped
 
 
 class Block(Struct, gc=False):
@@ -134,5 +136,5 @@ def _continues(held: list[str], line: str) -> bool:
         return True
     if last.rstrip("\"')*_”").endswith((*_SENTENCE_ENDS, "```", ">", "|")) or last == '"""':
         return line.startswith(_DEPENDENT)
-    wrapped = last.endswith(",") or (len(last) >= _WRAPPED and not first)
-    return wrapped or line[0].islower() or line[0].isdigit() or line[0] in "$€£\"'("
+    goes_on = line[0].islower() or line[0].isdigit() or line[0] in "$€£\"'("
+    return goes_on or bool(_UNFINISHED.search(last[-8:]))

@@ -206,10 +206,8 @@ async def run_hook(
     except Paused:
         turn.replay.undo |= context.state.undo()
         raise  # it keeps its id for its second run
-    except BaseException as error:
+    except BaseException:
         turn.progress.hooks_run += 1
-        if isinstance(error, Exception):
-            await turn.flush()  # what it did before it failed
         raise
     turn.progress.hooks_run += 1
     await turn.flush()

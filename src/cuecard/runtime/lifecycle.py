@@ -178,8 +178,10 @@ async def _give_up(turn: Turn, error: BaseException, start: int) -> None:
             await turn.store()
     except CuecardError as second:  # the next turn mends the session from its last save
         log.debug("The failed turn could not be stored: %s", second)
-    if failed and (text := await host_text(turn, turn.team.root.agent.error_message)):
-        await show(turn, text)
+    if failed:
+        await turn.flush()  # what it did before it failed
+        if text := await host_text(turn, turn.team.root.agent.error_message):
+            await show(turn, text)
 
 
 async def host_text(turn: Turn, text: str | InstructionProvider | None) -> str:
