@@ -2,49 +2,63 @@
 
 import os
 import subprocess
-import sys
+import tomllib
+import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
+from packaging.requirements import Requirement
 
 from tests.loopback import Loopback
 
 ROOT = Path(__file__).parents[1]
-EXTRAS = "xllamacpp huggingface_hub gguf numpy filelock mcp starlette uvicorn ag_ui psycopg "
-EXTRAS += "opentelemetry genai_prices jsonschema pydantic pytest"
-# `None` in `sys.modules` makes an import fail, as if the package were not installed.
-LAUNCH = f"""
-import sys
-sys.modules.update(dict.fromkeys({EXTRAS.split()}))
-sys.path.insert(0, sys.argv.pop(1))
-import cuecard.cli
-assert cuecard.cli.__file__.startswith(sys.path[0])
-cuecard.cli.main()
-"""
+
+
+def dependencies(requirements):
+    """The installed distributions that these need, with theirs, and with no extra."""
+    for requirement in map(Requirement, requirements or ()):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            yield (found := metadata.distribution(requirement.name))
+            yield from dependencies(found.requires)
+
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+CORE = {found.name: found for found in dependencies(PROJECT["dependencies"])}
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
+    """The packages folder of a new environment with the wheel and what the core declares."""
+    folder = tmp_path_factory.mktemp("core")
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
     [wheel] = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder)
-    return folder
+        archive.extractall(packages)
+    for found in CORE.values():
+        for name in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+            (packages / name).symlink_to(found.locate_file(name))
+    return packages
 
 
 @pytest.fixture
 def core(installed, tmp_path):
     with Loopback(default="An answer.") as server:
         yield lambda *arguments: subprocess.run(
-            [sys.executable, "-c", LAUNCH, installed, *arguments],
+            [installed.parents[2] / "bin/python", "-m", "cuecard", *arguments],
             cwd=tmp_path,
             env=os.environ | server.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
         )
+
+
+def test_the_core_is_at_most_25_packages_with_cuecard():
+    assert len(CORE) + 1 <= 25
 
 
 def test_the_wheel_holds_every_file_of_the_package(installed):

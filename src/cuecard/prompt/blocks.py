@@ -17,7 +17,7 @@ _UNDERLINE = re.compile(r"={3,}|-{3,}")
 _SENTENCE_ENDS = tuple(".!?。！？।")
 _DEPENDENT = ("Otherwise", "Else", "However", "Unless", "Except", "But ", "Then ")
 _UNFINISHED = re.compile(  # how the line of a wrapped sentence often ends
-    r"(?:[,，、;]|\b(?:an?|the|your|to|of|for|with|from|by|in|at|as|than|and|or|not|is|are))$"
+    r"(?:[,，、;]|\w (?:an?|the|your|to|of|for|with|from|by|in|at|as|than|and|or|not|is|are))$"
 )
 _JOINED = 12  # lines of prose or of a tagged block, at most
 
