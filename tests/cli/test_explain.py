@@ -1,5 +1,12 @@
 import json
+import sys
 from pathlib import Path
+
+import click
+import pytest
+from rich.cells import cell_len
+
+from tests.cli.test_chat import terminal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ASSISTANT, TEAM, ORDERS = (EXAMPLES / n for n in ("assistant.yaml", "team.yaml", "orders.agent"))
@@ -87,3 +94,14 @@ def test_check_shows_each_line_and_sets_the_exit_code(cli, write):
     [report] = json.loads(cli("check", odd, "--json").stdout)
     assert (report["file"], report["ok"], report["topics"]) == (odd, True, ["odd"])
     assert report["diagnostics"][0].items() >= {"line": 1, "severity": "warning"}.items()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_narrow_window_keeps_its_frame(server, write, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    text = "日本語のテキスト" * 8 + " and more " * 8
+    with terminal(server, "explain", write("a.md", text)) as child:
+        pass
+    rows = click.unstyle(child.logfile_read.getvalue()).splitlines()
+    assert max(map(cell_len, rows)) == 40
+    assert text.replace(" ", "") in "".join(rows).replace("│", "").replace(" ", "")

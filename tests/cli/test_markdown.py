@@ -1,5 +1,6 @@
 import io
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
@@ -47,6 +48,24 @@ def test_nothing_of_the_answer_is_dropped_or_obeyed():
     ]
     assert drawn("[1]: https://example.com") == ["[1]: https://example.com"]
     assert drawn('{"glob": "*a*\\\\"}') == ['{"glob": "*a*\\\\"}']
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"| a | b |\n|---|---|\n| 1 | https://example.com/{'x' * 80}/end |",
+        "| a | b |\n|---|---|\n| 1 | `x | end` |",
+        "".join(f"{'  ' * depth}- item\n" for depth in range(12)) + "  " * 12 + "- end",
+        "![chart](https://example.com/end)",
+    ],
+)
+def test_a_block_that_would_lose_words_is_shown_as_it_is(text):
+    assert "end" in "".join(drawn(text))
+
+
+def test_tables_and_code_are_formatted():
+    assert "|" not in "".join(drawn("| a | b |\n|---|---|\n| 1 | 2 |"))
+    assert [line.strip() for line in drawn("```python\nx = 1\n```")] == ["x = 1"]
 
 
 @given(st.text(st.characters(max_codepoint=0xFF)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 import sys
 from collections.abc import Awaitable, Callable
 
@@ -19,6 +20,7 @@ from cuecard.cli.terminal import (
     styled,
     usage_text,
     warn,
+    wrap,
 )
 from cuecard.cli.view import View, checklist
 from cuecard.core.errors import did_you_mean
@@ -130,5 +132,9 @@ class Chat:
         return f"{inert(line)}\n{checklist(status.plan)}".rstrip()
 
     async def _help(self, _: str) -> str:
-        lines = [f"{styled(name.ljust(9), bold=True)}{text}" for name, text in COMMANDS.items()]
-        return "\n".join([*lines, styled(_KEYS, dim=True)])
+        width = max(30, shutil.get_terminal_size().columns)
+        lines = [
+            styled(name.ljust(9), bold=True) + f"\n{'':9}".join(wrap(text, width - 9))
+            for name, text in COMMANDS.items()
+        ]
+        return "\n".join([*lines, styled("\n".join(wrap(_KEYS, width)), dim=True)])

@@ -56,18 +56,25 @@ class Blocks:
 
 def render(console: Console, text: str) -> list[list[Segment]]:
     """The lines of a block, with no blank ones around them."""
-    drawn: Markdown | Text = Text(text)
-    if len(text) <= _LARGEST and not text.startswith("{"):  # JSON is no Markdown
-        drawn = Markdown("", code_theme="ansi_dark", justify="default", hyperlinks=False)
-        drawn.parsed = _parser.parse(text)
-        for block in drawn.parsed:
-            block.tag = "h2" if block.tag == "h1" else block.tag  # which is not centred
-            for token in block.children or ():
-                if token.type == "softbreak":  # as in a poem or an address
-                    token.type = "hardbreak"
-    lines = console.render_lines(drawn, pad=False)
+    plain = len(text) > _LARGEST or text.startswith("{")  # JSON is no Markdown
+    lines = (not plain and _formatted(console, text)) or console.render_lines(Text(text), pad=False)
     for line in lines:
         while line and not line[-1].text.strip():
             line.pop()
     filled = [index for index, line in enumerate(lines) if line]
     return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _formatted(console: Console, text: str) -> list[list[Segment]] | None:
+    """None if words would be lost, as from a table that is too wide or has a cell too many."""
+    drawn = Markdown("", code_theme="ansi_dark", justify="default", hyperlinks=False)
+    drawn.parsed = _parser.parse(text)
+    for block in drawn.parsed:
+        block.tag = "h2" if block.tag == "h1" else block.tag  # which is not centred
+        for token in block.children or ():
+            if token.type == "softbreak":  # as in a poem or an address
+                token.type = "hardbreak"
+    lines = console.render_lines(drawn, pad=False)
+    languages = [block.info for block in drawn.parsed if block.type == "fence"]
+    kept = "".join([segment.text for line in lines for segment in line] + languages)
+    return lines if sum(map(str.isalnum, kept)) >= sum(map(str.isalnum, text)) else None

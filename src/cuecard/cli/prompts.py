@@ -1,7 +1,6 @@
 """Draws a prompt by section, and a session's calls by what changed."""
 
 import shutil
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import cycle
@@ -9,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from cuecard.cli.terminal import count, inert, one_line, styled, usage_text
+from cuecard.cli.terminal import count, inert, one_line, styled, usage_text, wrap
 from cuecard.core.prices import cost_of
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.prompt.changes import CallChanges, Line
@@ -44,8 +43,8 @@ def draw_prompt(prompt: Prompt, stream: TextIO, title: str = "") -> str:
         lines += "", *_section(section, colours[section.name], width, framed)
     if not prompt.sections:
         lines += "", styled("The model gets no system prompt.", dim=True)
-    tools = textwrap.wrap(", ".join(prompt.tools) or "none", width - 7, break_on_hyphens=False)
-    lines += "", styled("tools  ", bold=True) + inert("\n       ".join(tools))
+    tools = wrap(inert(", ".join(prompt.tools)) or "none", width - 7)
+    lines += "", styled("tools  ", bold=True) + "\n       ".join(tools)
     return "\n".join(lines)
 
 
@@ -72,18 +71,22 @@ def _shares(sizes: Counter[str], colours: dict[str, str], width: int) -> Iterato
 
 def _section(section: Section, colour: str, width: int, framed: bool) -> Iterator[str]:
     name, source, size = section.name, section.source, count(section.tokens, "token")
-    rule = "─" * max(1, width - len(f"╭─ {name}  {source}  {size}"))
+    below = framed and len(f"╭─ {name}  {source}   {size}") > width  # too narrow for one row
+    beside = "" if below else source
+    rule = "─" * max(1, width - len(f"╭─ {name}  {beside}  {size}"))
     yield (
         styled("╭─ " if framed else "── ", fg=colour)
         + styled(f"{name}  ", fg=colour, bold=True)
-        + f"{inert(source)} "
+        + f"{inert(beside)} "
         + styled(f"{rule} {size}", dim=True)
     )
     if not framed:
         yield inert(section.text)
         return
+    for row in wrap(inert(source), width - 2) * below:
+        yield styled("│ ", fg=colour) + styled(row, dim=True)
     for line in inert(section.text).split("\n"):
-        for row in textwrap.wrap(line, width - 2) if len(line) > width - 2 else [line]:
+        for row in wrap(line, width - 2):
             yield click.style(f"│ {row}", fg=colour)
 
 

@@ -129,6 +129,7 @@ def delete(
         )
     else:
         raise click.UsageError("Say which: IDs, --user, --app or --older-than.")
+    asyncio.run(store.close())  # which finishes rewriting the file; an exit would wait only briefly
     if options.json:
         return print_json({"deleted": deleted})
     return echo(f"Deleted {count(deleted, 'session')}.")

@@ -34,6 +34,23 @@ def one_line(text: str, width: int = 100) -> str:
     return inert(line if len(line) <= width else line[: width - 1] + "…")
 
 
+def _cells(text: str) -> str:
+    """`text` with a NUL after each letter that takes two columns."""
+    from unicodedata import east_asian_width
+
+    return "".join([letter + "\0" * (east_asian_width(letter) in "WF") for letter in text])
+
+
+def wrap(line: str, width: int) -> list[str]:
+    """The rows of an inert line, each at most `width` columns wide."""
+    import textwrap
+
+    cells = line if line.isascii() else _cells(line)
+    spare = "\0" in cells  # a row can end between a letter and its NUL
+    rows = textwrap.wrap(cells, width - spare, break_on_hyphens=False)
+    return [row.replace("\0", "") for row in rows] or [""]
+
+
 def styled(text: str, **style: Any) -> str:
     """Inert text in a `click.style`, which `echo` drops where there is no terminal."""
     return click.style(inert(text), **style)
@@ -116,16 +133,11 @@ def print_diagnostics(diagnostics: "list[Diagnostic]", *, err: bool = False) -> 
             before = line[: found.column - 1 - start]
             lines += (
                 styled(f"{found.line:>5} | ", dim=True) + inert(line),
-                styled("      | ", dim=True) + _blank(before) + styled("^", fg=colour, bold=True),
+                styled("      | ", dim=True)
+                + " " * len(_cells(before))
+                + styled("^", fg=colour, bold=True),
             )
         echo("\n".join(lines), err=err)
-
-
-def _blank(text: str) -> str:
-    """As many spaces as `text` is wide."""
-    from unicodedata import east_asian_width
-
-    return "".join(["  " if east_asian_width(letter) in "WF" else " " for letter in text])
 
 
 def describe(error: BaseException) -> str:
