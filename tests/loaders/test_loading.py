@@ -226,3 +226,13 @@ def test_the_schema_agrees_with_the_loader():
     for name in ("assistant.yaml", "team.yaml"):
         validator.validate(yaml.safe_load((EXAMPLES / name).read_text()))
     assert not validator.is_valid({"sub_agents": [{"nmae": "x"}]})
+
+
+def test_a_setting_that_is_ignored_is_logged(write, caplog):
+    load_agent(write("a.yaml", "instruction: {replace: One., append: Two.}"))
+    assert "a.yaml:1: 'replace' is the whole prompt" in caplog.text
+
+
+def test_actions_that_are_no_mapping(write):
+    with pytest.raises(ConfigError, match="ACTIONS must map"):
+        load_agent(write("a.agent", "start_agent a:"), actions=write("acts.py", "ACTIONS = 3"))

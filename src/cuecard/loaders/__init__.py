@@ -1,5 +1,6 @@
 """Agent files, turned into ordinary Agents. Each kind imports only what it needs."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,11 @@ def load_agent(
     """
     from cuecard.loaders.loading import Loader
 
-    return Loader(actions, mock_actions, connected).load(os.fspath(path))
+    loader = Loader(actions, mock_actions, connected)
+    agent = loader.load(os.fspath(path))
+    for found in loader.warnings:
+        logging.getLogger("cuecard").warning("%s:%s: %s", found.file, found.line, found.message)
+    return agent
 
 
 def check_file(path: PathLike) -> "Report":
