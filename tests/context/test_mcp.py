@@ -82,9 +82,17 @@ async def test_tools_of_every_page_have_portable_names_in_a_stable_order():
 
 async def test_names_that_two_servers_share_get_a_prefix_and_confirm_asks():
     servers = {"eu": SHOP, "us east": SHOP | {"confirm": True}, "off": {"disabled": True}}
+    servers["off too"] = {"command": "no-such-program", "enabled": False}
     calls = [call("eu_add", a=1, b=1), call("us_east_add", a=1, b=1)]
     run = await Run(calls, "ok", mcp_servers=servers).say(approve=lambda _: False)
     assert run.statuses == ["done", "denied"]
+
+
+async def test_confirm_can_be_added_to_servers_that_are_already_read():
+    plain = McpServers({"shop": SHOP})
+    for servers, status in ((McpServers(plain, confirm=True), "denied"), (plain, "done")):
+        run = Run(call("add", a=1, b=1), "ok", mcp_servers=servers)
+        assert (await run.say(approve=lambda _: False)).statuses == [status]
 
 
 async def test_published_instructions_are_opt_in_and_labelled():
@@ -120,6 +128,7 @@ async def test_a_json_file_with_variables_and_no_inherited_keys(project, monkeyp
         ('{\n"a": {"args": []}}', "m.json:2: MCP server 'a' needs either"),
         ('{"a": {"command": "x", "args": "y"}}', r"Expected `array`.*\$.args"),
         ('{"a": {"command": "${UNSET_HERE}"}}', "variable UNSET_HERE, which is not set"),
+        ('{"a": {"command": "x", "args": ["${input:key}"]}}', "Name an environment variable"),
         ('{"a": {"url": "localhost"}}', "begins with http"),
         ('{"a": {"url": "http://127.0.0.1", "type": "sse"}}', "type 'sse'"),
         ('{"a": {"url": "http://127.0.0.1/${OPENAI_API_KEY}"}}', "only to its own provider"),

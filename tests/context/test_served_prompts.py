@@ -33,7 +33,7 @@ async def test_served_presets_read_like_the_built_in_ones(project):
 async def test_templates_for_a_client_of_the_older_protocol(project):
     text = "---\ndescription: Greets\n---\nHi {{who}}{{mark?}}\n\n"
     text += "## Notes\n{{memory}}\n\nBye.\n{{tools}}"
-    write(project, {"p/greet.md": text, "p/bad.md": b"\xff"})
+    write(project, {"p/greet.md": text, "p/minimal_prompt.md": b"\xff"})
     program = StdioServerParameters(command=CUECARD[0], args=[*CUECARD[1:], "mcp", "p"])
     async with Client(program, mode="legacy") as client:
         *built_in, greet = (await client.list_prompts()).prompts
@@ -43,6 +43,8 @@ async def test_templates_for_a_client_of_the_older_protocol(project):
         assert message.content.text == "Hi {{memory}}\n\nBye.\n"
         with pytest.raises(MCPError, match="'greet' needs who"):
             await client.get_prompt("greet")
+        with pytest.raises(MCPError, match=r"minimal_prompt\.md: is not UTF-8"):
+            await client.get_prompt("minimal_prompt")
 
 
 async def test_over_http_an_edit_reaches_a_running_agent(project):

@@ -13,9 +13,10 @@ from msgspec import Struct
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.files import place, read_text
 from cuecard.core.state import to_text
-from cuecard.models.names import DEFAULTS as PROVIDER_KEYS
+from cuecard.models.names import DEFAULTS
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+)(?::-([^}]*))?\}")
+_PROVIDER_KEYS = {*DEFAULTS, "OLLAMA_API_KEY"}
+_VARIABLE = re.compile(r"\$\{(?:env:)?((?:input:)?[^}:]+)(?::-([^}]*))?\}")
 _URL = re.compile(r"https?://(?:[^/?#]*@)?(?P<host>[^/?#]+)", re.IGNORECASE)
 _TRANSPORTS = ("", "stdio", "http", "streamablehttp")
 
@@ -29,6 +30,7 @@ class _Entry(Struct):
     headers: dict[str, str] = {}
     type: str = ""
     disabled: bool = False
+    enabled: bool = True
     instructions: bool = False
     confirm: bool = False
     prefix: bool = False
@@ -124,7 +126,7 @@ def _server(name: str, given: Any, where: str) -> Server | None:
         entry = msgspec.convert(given, _Entry)
     except (TypeError, ValueError, msgspec.ValidationError) as error:
         raise ConfigError(f"{where} cannot be used: {error}.") from None
-    if entry.disabled:
+    if entry.disabled or not entry.enabled:
         return None
     if bool(entry.command) == bool(entry.url):
         raise ConfigError(f'{where} needs either a "command" or a "url".')
@@ -136,7 +138,9 @@ def _server(name: str, given: Any, where: str) -> Server | None:
         key, default = match.groups()
         if key == "workspaceFolder":
             return os.getcwd()
-        if entry.url and key in PROVIDER_KEYS:
+        if key.startswith("input:"):
+            raise ConfigError(f"{where} cannot ask for ${{{key}}}. Name an environment variable.")
+        if entry.url and key in _PROVIDER_KEYS:
             raise ConfigError(f"{where} cannot have ${{{key}}}: it goes only to its own provider.")
         if default is None and key not in os.environ:
             raise ConfigError(f"{where} needs the environment variable {key}, which is not set.")

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cuecard.context.mcp.config import Address, Server
@@ -34,7 +34,7 @@ MAX_PAGES = 1000
 class McpError(CuecardError):
     """An MCP server cannot be reached, or refused a request."""
 
-    maybe_ran = False  # the connection was lost with the request under way
+    maybe_ran = False  # the request may have arrived, but no answer of the server's did
 
 
 class _Answer(NamedTuple):
@@ -106,8 +106,9 @@ class Connection:
             return known.value  # type: ignore[no-any-return]
 
         async def timed(client: "Client") -> tuple[int, T]:
-            async with asyncio.timeout(REQUEST_TIMEOUT):
-                return self._changes, await request(client)
+            with suppress(TimeoutError):
+                return self._changes, await asyncio.wait_for(request(client), REQUEST_TIMEOUT)
+            raise TimeoutError(f"it did not answer within {REQUEST_TIMEOUT} seconds")
 
         try:
             async with asyncio.timeout(PATIENCE if known else None):

@@ -17,6 +17,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from cuecard.context.mcp.config import Address
+from cuecard.core.files import MAX_FILE_BYTES
 
 CONNECT_TIMEOUT = 60  # seconds; `npx` may have to download the server first
 _LISTEN_TIMEOUT = 3
@@ -24,6 +25,10 @@ _CHANGES = types.ToolListChangedNotification | types.PromptListChangedNotificati
 _LAST_WORDS = 600  # bytes of a failed server's standard error
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # or it prints tracebacks
+
+
+class _RefusedError(httpx2.RequestError):
+    """The request was turned away before it ran."""
 
 
 class Link:
@@ -57,7 +62,13 @@ class Link:
             try:
                 with self._scope:
                     transport = self._transport(self._stderr)
-                    async with Client(transport, message_handler=self._hear, cache=None) as client:
+                    # A result that fails its schema would read as a call that did not run.
+                    async with Client(
+                        transport,
+                        message_handler=self._hear,
+                        cache=None,
+                        validate_tool_results=False,
+                    ) as client:
                         await self._listen(client)
             except Exception as error:
                 self._failure = self.describe(error)
@@ -71,10 +82,16 @@ class Link:
         address = self._address
         if address.url:
             timeout = httpx2.Timeout(CONNECT_TIMEOUT, read=None)  # a tool has its own
+            hooks = {"response": [_check_status]}
             async with (
-                httpx2.AsyncClient(headers=address.headers, timeout=timeout) as http,
+                httpx2.AsyncClient(
+                    headers=address.headers, timeout=timeout, event_hooks=hooks
+                ) as http,
                 streamable_http_client(
-                    address.url, http_client=http, keep_open_on_network_error=True
+                    address.url,
+                    http_client=http,
+                    max_sse_event_size=MAX_FILE_BYTES,  # one screenshot can pass the SDK's 1 MiB
+                    keep_open_on_network_error=True,
                 ) as streams,
             ):
                 yield streams
@@ -131,8 +148,24 @@ class Link:
         return text
 
 
+async def _check_status(response: httpx2.Response) -> None:
+    """The SDK gives every HTTP error the same words, and knows a lost session only by a 404."""
+    if response.request.method != "POST":
+        return
+    status = f"HTTP {response.status_code} {response.reason_phrase}"
+    if response.status_code == 400 and "mcp-session-id" in response.request.headers:
+        response.status_code = 404  # many servers say 400, and would be lost for good
+    elif response.status_code == 401:
+        raise _RefusedError(f'{status}. Give it a valid token in "headers"')
+    elif response.status_code in (429, 503):
+        raise _RefusedError(status)
+    elif response.status_code in (502, 504):  # a gateway gave up, but the server may have gone on
+        raise httpx2.RequestError(status)
+
+
 def is_lost(error: BaseException) -> bool:
-    return isinstance(error, ConnectionClosedError | SessionNotFoundError)
+    refused = isinstance(error.__cause__, _RefusedError)
+    return isinstance(error, ConnectionClosedError | SessionNotFoundError) and not refused
 
 
 def was_not_received(error: BaseException) -> bool:

@@ -1,6 +1,5 @@
 """Serves the built-in presets, and a folder of the user's templates, as MCP prompts."""
 
-import logging
 from functools import partial
 from pathlib import Path
 from socket import socket
@@ -13,7 +12,6 @@ from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import PromptsListChanged
 
-from cuecard.context.documents import Document
 from cuecard.context.folders import prompt_files
 from cuecard.context.scanning import Scan, Watched
 from cuecard.core.errors import ConfigError, did_you_mean
@@ -22,12 +20,12 @@ from cuecard.prompt.config import MCP_PROMPT_NAMES
 
 POLL = 0.5  # seconds between looks at the folder
 _OPTIONAL = {*presets.slots_in(presets.builtin("reason").text), "user_message"}
-log = logging.getLogger("cuecard")
 
 
 class _Template(NamedTuple):
     text: str
     description: str
+    problem: str = ""  # given to whoever asks for it, so that no preset stands in unnoticed
 
     @property
     def arguments(self) -> list[types.PromptArgument]:
@@ -38,18 +36,16 @@ class _Template(NamedTuple):
 
 
 def _templates(folder: Path | None, scan: Scan) -> dict[str, _Template]:
-    def parse(document: Document) -> _Template:
-        return _Template(document.body, document.text("description"))
-
     templates = {
         served: _Template(presets.builtin(name).text, f"Cuecard's {name} preset.")
         for name, served in MCP_PROMPT_NAMES.items()
     }
     for file in prompt_files(scan, folder).values() if folder else ():
-        if template := scan.read(file, parse):
-            templates[file.stem] = template
-    for problem in scan.problems:
-        log.warning("%s", problem)
+        try:
+            document = scan.named(file)
+            templates[file.stem] = _Template(document.body, document.text("description"))
+        except ConfigError as error:
+            templates[file.stem] = _Template("", str(error), problem=str(error))
     return templates
 
 
@@ -87,6 +83,8 @@ class PromptService:
         if not (template := templates.get(name)):
             hint = did_you_mean(name, templates)
             raise MCPError(types.INVALID_PARAMS, f"There is no prompt '{name}'.{hint}")
+        if template.problem:
+            raise MCPError(types.INTERNAL_ERROR, template.problem)
         values = {"agent_name": "Agent", **(request.arguments or {})}
         if missing := [a.name for a in template.arguments if a.required and a.name not in values]:
             raise MCPError(types.INVALID_PARAMS, f"'{name}' needs {', '.join(missing)}.")

@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from cuecard.context.base import Parts, Source
 from cuecard.context.mcp.config import Server, read_servers
 from cuecard.context.mcp.connection import McpError, all_pages, connection_to, text_of
@@ -14,7 +16,7 @@ from cuecard.context.notices import report_once
 from cuecard.core.errors import ToolError
 from cuecard.core.prompts import Section
 from cuecard.core.state import to_text
-from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.tools.base import Arguments, Tool, ToolContext, ToolInterruptedError
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -32,13 +34,11 @@ class McpServers(Source):
     """
 
     def __init__(self, config: Any, *, confirm: bool = False, prefix: bool = False) -> None:
-        if isinstance(config, McpServers):
-            self._servers: list[Server] = config._servers
-        else:
-            self._servers = read_servers(config)
-            for server in self._servers:
-                server.confirm |= confirm
-                server.prefix |= prefix
+        servers = config._servers if isinstance(config, McpServers) else read_servers(config)
+        self._servers: list[Server] = [
+            replace(server, confirm=server.confirm or confirm, prefix=server.prefix or prefix)
+            for server in servers
+        ]
         self._last: tuple[list[_Offer], list[Tool], list[Section]] = [], [], []
 
     async def contribute(self, context: ToolContext, parts: Parts) -> None:
@@ -100,8 +100,10 @@ def _tool(name: str, server: Server, offered: "types.Tool") -> Tool:
                 lambda client: client.call_tool(offered.name, arguments), repeatable=False
             )
         except McpError as error:
-            caution = " The call was interrupted. It may have had effects." * error.maybe_ran
-            raise ToolError(f"{error}{caution}") from None
+            if error.maybe_ran:
+                caution = "The call was interrupted. It may have had effects."
+                raise ToolInterruptedError(f"{error} {caution}") from None
+            raise ToolError(str(error)) from None
         text = "\n".join(map(text_of, result.content)) or to_text(result.structured_content)
         if result.is_error:
             raise ToolError(text or "the tool failed, and did not say why.")
