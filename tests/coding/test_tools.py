@@ -104,6 +104,32 @@ async def test_an_edit_shows_a_diff_and_keeps_line_ends_mark_mode_and_link(root)
     assert (root / "run.sh").stat().st_mode & 0o777 == 0o750 and (root / "alias").is_symlink()
 
 
+async def test_a_rewrite_keeps_each_end_of_a_mixed_file_and_its_owner(root):
+    write(root, {"a": "one\r\n\ntwo\n\r\nthree\n"})
+    if os.geteuid() == 0:
+        os.chown(root / "a", 1234, 1234)
+    os.utime(root / "a", (0, 0))
+    before = (root / "a").stat()
+    await act(root, "write_file", path="a", content="new\none\n\ntwo\n\n3\n")
+    assert (root / "a").read_bytes() == b"new\none\r\n\ntwo\n\r\n3\n"
+    after = (root / "a").stat()
+    assert (after.st_uid, after.st_gid) == (before.st_uid, before.st_gid) and after.st_mtime
+
+
+@pytest.mark.parametrize("meanwhile", [{}, {"a": "mine, edited"}])
+async def test_a_yes_after_a_pause_holds_only_for_the_diff_that_was_shown(root, meanwhile):
+    model = ScriptedModel([PLAN, call("write_file", path="a", content="x"), PLAN, "ok"])
+    first = Runner(coding_agent(write(root, {"a": "mine"})), model=model)
+    *_, asked = [event async for event in first.stream("go", session_id="s")]
+    write(root, meanwhile)
+    later = Runner(coding_agent(root), model=model, session_service=first.session_service)
+    events = [e async for e in later.stream(None, session_id="s", approvals={asked.call_id: True})]
+    assert (root / "a").read_text() == meanwhile.get("a", "x")
+    assert ["-mine, edited" in e.preview for e in events if e.type == "approval"] == [True] * len(
+        meanwhile
+    )
+
+
 @given(st.text("ab\n", min_size=1), st.text("ab\n", min_size=1), st.text("ab\n"), st.booleans())
 def test_an_edit_of_a_crlf_file_is_that_of_its_lf_twin(text, old, new, everywhere):
     def edited(before):
@@ -158,6 +184,8 @@ async def test_a_denied_a_stale_and_a_failed_write_change_nothing(root, monkeypa
 async def test_a_command_runs_in_the_root_without_keys_or_input(root, monkeypatch):
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"):
         monkeypatch.setenv(name, "sk-secret")
+    monkeypatch.setenv("CUECARD_TOKEN", "sk-secret")
+    monkeypatch.setenv("CUECARD_APPEND_SYSTEM_PROMPT", "sk-secret")
     monkeypatch.setenv("PLAIN", "kept")
     text = (await act(root, "shell", command="cat; pwd; env; echo oops >&2; exit 3")).text
     assert text.startswith(f"{root}\n") and text.endswith("oops\n[exit code 3]")
@@ -170,6 +198,35 @@ async def test_a_commands_output_keeps_both_ends(root):
     text = (await act(root, "shell", command="seq 1000000")).text
     assert text.startswith("1\n2\n") and text.endswith("1000000\n[exit code 0]")
     assert "6,858,896 bytes were cut" in text and len(text) < 31_000
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="needs Linux's /proc")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "timeout 100 {child}; true",
+        "timeout 100 {child} & until [ -e pid ]; do sleep 0.01; done",
+        "setsid -w {child}; true",
+    ],
+)
+async def test_a_child_that_left_the_process_group_ends_too(root, command):
+    child = "sh -c 'echo $$ > p; mv p pid; exec sleep 100'"
+    await act(root, "shell", command=command.format(child=child), timeout=1)
+    assert not is_alive((root / "pid").read_text())
+
+
+async def test_a_cancelled_search_leaves_no_process(root, monkeypatch):
+    started, start = [], asyncio.create_subprocess_exec
+
+    async def spy(*program, **options):
+        started.append(await start(*program, **options))
+        work.cancel()
+        return started[0]
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", spy)
+    work = asyncio.create_task(act(write(root, {"a": "a" * 60 + "b"}), "search", regex="(a+)+$"))
+    await asyncio.wait([work])
+    assert not is_alive(started[0].pid)
 
 
 @pytest.mark.parametrize("ending", ["exit", "timeout", "cancel"])

@@ -1,10 +1,13 @@
 """The tools that change files: shown as a diff first, atomic, and true to the file's line ends."""
 
 import difflib
+import hashlib
 import os
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,17 +15,18 @@ from pathlib import Path
 from cuecard.coding.project import Project
 from cuecard.core.errors import ToolError
 from cuecard.core.files import MAX_FILE_BYTES
-from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.tools.base import Arguments, Tool
 from cuecard.tools.function import in_thread, tool
 
 BOM = "\ufeff"
+_LINE = re.compile(r"^(.*?)(\r?\n)", re.MULTILINE)
 
 
 def write_file(before: str | None, path: str, content: str) -> str:
     """Create a file, or replace all that it holds."""
     if not before:
         return content
-    return BOM * before.startswith(BOM) + _line_ends_like(before, content.removeprefix(BOM))
+    return _line_ends_like(before, BOM * before.startswith(BOM) + content.removeprefix(BOM))
 
 
 def edit_file(
@@ -46,9 +50,14 @@ def edit_file(
 
 
 def _line_ends_like(model: str, text: str) -> str:
+    """A line that `model` has too keeps its end, and the others get the commonest one."""
     if "\n" not in model:
         return text
-    return re.sub(r"\r?\n", "\r\n" if model.count("\r\n") * 2 > model.count("\n") else "\n", text)
+    usual = "\r\n" if model.count("\r\n") * 2 > model.count("\n") else "\n"
+    ends = defaultdict(list)
+    for line, end in reversed(_LINE.findall(model)):
+        ends[line].append(end)
+    return _LINE.sub(lambda line: line[1] + (ends[line[1]] or [usual]).pop(), text)
 
 
 def edit_tools(project: Project) -> list[Tool]:
@@ -57,27 +66,43 @@ def edit_tools(project: Project) -> list[Tool]:
 
 def _as_tool(project: Project, change: Callable[..., str]) -> Tool:
     """`change` gives a file's new text from its old one, for the preview and the edit alike."""
-    shown: dict[Path, int] = {}  # a hash of each file that waits for a yes, as its diff had it
+    described = tool(partial(change, None), confirm=True, paths=("path",))
+
+    def parse(text: str) -> Arguments:
+        """A yes holds for a call's arguments, also after a pause, so the file's version is one."""
+        arguments = described.parse(text)
+        with suppress(ToolError, OSError):  # the preview says why
+            target = project.locate(arguments["path"])
+            arguments["version"] = _version(target, _read(target, arguments["path"]))
+        return arguments
+
+    def planned(path: str, version: str = "", **more: object) -> tuple[Path, str | None, str]:
+        before = _read(target := project.locate(path), path)
+        if version and version != _version(target, before):
+            raise ToolError("the file changed after its diff was shown. Read it again.")
+        if (after := change(before, path, **more)) == before:
+            raise ToolError("this would change nothing.")
+        return target, before, after
 
     def preview(arguments: Arguments) -> str:
-        before = _read(target := project.locate(arguments["path"]), arguments["path"])
-        if (after := change(before, **arguments)) == before:
-            raise ToolError("this would change nothing.")
-        shown[target] = hash(before)
+        target, before, after = planned(**arguments)
         return "".join(_diff(project.name(target), before, after))
 
     def apply(arguments: Arguments) -> str:
-        before = _read(target := project.locate(arguments["path"]), arguments["path"])
-        if shown.pop(target, hash(before)) != hash(before):
-            raise ToolError("the file changed after its diff was shown. Read it again.")
-        _write(target, change(before, **arguments).encode())
+        target, before, after = planned(**arguments)
+        _write(target, after.encode())
         return f"{'Created' if before is None else 'Changed'} {project.name(target)}."
 
-    async def run(arguments: Arguments, context: ToolContext) -> object:
-        return await in_thread(partial(apply, arguments))
+    return replace(
+        described,
+        parse=parse,
+        preview=lambda arguments: in_thread(partial(preview, arguments)),
+        run=lambda arguments, _: in_thread(partial(apply, arguments)),
+    )
 
-    described = tool(partial(change, None), confirm=True, paths=("path",))
-    return replace(described, run=run, preview=lambda given: in_thread(partial(preview, given)))
+
+def _version(target: Path, text: str | None) -> str:
+    return hashlib.sha256(ascii((target, text)).encode()).hexdigest()[:16]
 
 
 def _read(target: Path, path: str) -> str | None:
@@ -107,10 +132,21 @@ def _write(target: Path, data: bytes) -> None:
     try:
         with draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                _copy_access(target, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(target: Path, draft: Path) -> None:
+    """Owner, group, mode and extended attributes, as far as this user may set them."""
+    if hasattr(os, "chown"):
+        status = target.stat()
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    shutil.copystat(target, draft)
+    os.utime(draft)

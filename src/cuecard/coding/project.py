@@ -1,20 +1,22 @@
 """A project's bounds, and the tools that look at it."""
 
+import asyncio
 import json
 import os
 import re
-import subprocess
 import sys
+from asyncio.subprocess import PIPE
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from wcmatch import glob
 
+from cuecard.coding.shell import child_environment
 from cuecard.core.errors import ConfigError, ToolError
 from cuecard.core.files import read_text
 from cuecard.tools.base import Tool
-from cuecard.tools.function import tool
+from cuecard.tools.function import in_thread, tool
 
 MAX_READ = 60_000  # characters in one result
 MAX_LISTED = 500
@@ -73,7 +75,7 @@ class Project:
             names[-1] = f"[more: give a pattern, or a folder of {' '.join(sorted(folders)[:100])}]"
         return "\n".join(names) or "No files."
 
-    def search(self, regex: str, path: str = ".", pattern: str = "") -> str:
+    async def search(self, regex: str, path: str = ".", pattern: str = "") -> str:
         """Find the lines that match a regular expression, as file:line:text.
 
         Args:
@@ -81,24 +83,23 @@ class Project:
             path: A file or a folder.
             pattern: A glob for the files to search.
         """
+        job = json.dumps([regex, await in_thread(lambda: list(self._files(path, pattern)))])
         # In a process, since nothing can stop a slow expression in this one.
         program = [sys.executable, "-I", "-S", "-Xutf8", str(Path(__file__).with_name("grep.py"))]
-        job = json.dumps([regex, list(self._files(path, pattern))])
+        process = await asyncio.create_subprocess_exec(
+            *program, cwd=self.root, env=child_environment(), stdin=PIPE, stdout=PIPE, stderr=PIPE
+        )
         try:
-            done = subprocess.run(
-                program,
-                input=job,
-                cwd=self.root,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=SEARCH_TIMEOUT,
-            )
-        except subprocess.TimeoutExpired:
+            found, why = await asyncio.wait_for(process.communicate(job.encode()), SEARCH_TIMEOUT)
+        except TimeoutError:
             raise ToolError(f"no result in {SEARCH_TIMEOUT} seconds. Narrow the search.") from None
-        if done.returncode:
-            raise ToolError(done.stderr.strip())
-        return done.stdout.rstrip("\n") or "No matches."
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        if process.returncode:
+            raise ToolError(why.decode(errors="replace").strip())
+        return found.decode(errors="replace").rstrip() or "No matches."
 
     def _files(self, path: str, pattern: str) -> Iterator[str]:
         """Git could list them, but a repository's settings can make it start a program."""

@@ -7,18 +7,28 @@ import re
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
-from cuecard.core.errors import ToolError
-from cuecard.tools.base import Tool
+from cuecard.tools.base import Tool, ToolInterruptedError
 from cuecard.tools.function import tool
 
 KEPT = 15_000  # bytes from each end of the output
-_WITHHELD = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN|CUECARD_STORE", re.IGNORECASE)
+_WITHHELD = re.compile(
+    r".*_API_KEY|OPENAI_ADMIN_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN"
+    r"|CUECARD_(?:STORE|TOKEN|APPEND_SYSTEM_PROMPT)",
+    re.IGNORECASE,
+)
+
+
+def child_environment() -> dict[str, str]:
+    """Ours, without provider keys and Cuecard's own secrets."""
+    return {key: value for key, value in os.environ.items() if not _WITHHELD.fullmatch(key)}
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -53,8 +63,25 @@ def _end_with_children(pid: int) -> None:
         taskkill = os.path.join(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
         subprocess.run([taskkill, "/T", "/F", "/PID", str(pid)], capture_output=True)
     else:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+        for group in _groups_under(pid):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+
+
+def _groups_under(leader: int) -> set[int]:
+    """Its process group and, where /proc tells, those that `timeout` or `setsid` made."""
+    groups, related = {leader}, defaultdict(list)
+    for file in glob("/proc/[0-9]*/stat"):
+        with suppress(OSError, ValueError):
+            parent, group, session = Path(file).read_bytes().rpartition(b")")[2].split()[1:4]
+            for kin in (parent, session):
+                related[int(kin)].append((int(Path(file).parent.name), int(group)))
+    family = [leader]
+    for member in family:
+        for pid, its_group in related.pop(member, ()):
+            family.append(pid)
+            groups.add(its_group)
+    return groups
 
 
 def shell_tool(root: Path) -> Tool:
@@ -68,7 +95,7 @@ def shell_tool(root: Path) -> Tool:
             _Output,
             command,
             cwd=root,
-            env={key: value for key, value in os.environ.items() if not _WITHHELD.fullmatch(key)},
+            env=child_environment(),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -84,7 +111,7 @@ def shell_tool(root: Path) -> Tool:
                 await asyncio.wait_for(output.closed.wait(), 1)
             process.close()
         if code is None:
-            raise ToolError(
+            raise ToolInterruptedError(
                 f"stopped after {timeout:g} seconds. It may have had effects.\n{output.text()}"
             )
         return f"{output.text()}\n[exit code {code}]".lstrip("\n")
