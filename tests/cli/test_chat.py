@@ -1,9 +1,12 @@
 import io
 import os
+import signal
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from tests.loopback import CUECARD, Call, Fail, Stall
@@ -14,8 +17,6 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-termi
 
 @contextmanager
 def terminal(server, *words):
-    import pexpect
-
     env = os.environ | server.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
     program, *arguments = map(str, [*CUECARD, *words])
     with pexpect.spawn(program, arguments, env=env, encoding="utf-8", timeout=60) as child:
@@ -86,6 +87,27 @@ def test_ctrl_c_cancels_the_turn_and_not_the_chat(server):
         say(child, "/exit")
     assert child.exitstatus == 0
     assert server.said("assistant") == ["Half [interrupted]"]
+
+
+@posix
+def test_a_chat_survives_a_burst_of_ctrl_c_and_a_tool_that_blocks(server, write):
+    write("tools.py", "import time\nasync def block():\n    print('stuck')\n    time.sleep(3600)")
+    server.replies += Stall("Half"), Call("block")
+    with terminal(server, "chat", "-a", write("a.yaml", "tools: tools.py:block")) as child:
+        say(child, "first")
+        child.expect("Half")
+        for _ in range(200):
+            child.kill(signal.SIGINT)
+            time.sleep(0.001)
+        say(child, "second")
+        child.expect("stuck")
+        while child.expect(["Cancelled", pexpect.TIMEOUT], timeout=0.3):
+            child.kill(signal.SIGINT)
+        say(child, "third")
+        child.expect("Fine")
+        say(child, "/exit")
+    assert (child.exitstatus, server.said("user")) == (0, ["first", "second", "third"])
+    assert "may have had effects" in server.said("tool")[0]
 
 
 @posix

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from cuecard.cli.conversation import LocalConversation
+from cuecard.cli.interrupts import CtrlC
 from cuecard.cli.options import read_state
 from cuecard.cli.piped import read_line
 from cuecard.cli.terminal import (
@@ -42,14 +43,16 @@ class Chat:
 
     def run(self) -> None:
         """With piped input, it exits with 1 if any turn failed."""
-        failed = False
-        # One loop for all turns keeps connections warm. Ctrl-C cancels only what it is running.
+        failed, ctrl_c = False, CtrlC()
+        # One loop for all turns keeps connections warm.
         with asyncio.Runner() as loop:
             loop.run(self._greet())
             read = self._reader(loop)
+            if self._interactive:
+                ctrl_c.take_over()
             while not self.view.ended and (line := read()) is not None:
                 try:
-                    loop.run(self._handle(line))
+                    loop.run(ctrl_c.cancels(self._handle(line)))
                 except (KeyboardInterrupt, asyncio.CancelledError):
                     if not self._interactive:
                         raise KeyboardInterrupt from None
