@@ -97,3 +97,10 @@ async def test_a_project_and_a_skill_keep_to_their_folders(project):
     run = await Run(reads, "ok", skills=[Skills.of_project()]).say()
     assert run.statuses == ["failed"] * 5 and "- far" not in run.prompts[0]
     assert [".claude/skills/far:1: links outside" in notice for notice in run.notices] == [True]
+
+
+async def test_a_subfolder_has_the_skills_of_its_repository_and_its_own_win(project):
+    top = {f".claude/skills/{name}/SKILL.md": skill(name, "Top.", "Top.") for name in ("a", "b")}
+    write(project, {**top, ".git/HEAD": "", "pkg/.agents/skills/b/SKILL.md": skill("b", "Own.")})
+    sections = await Run(skills=[Skills.of_project("pkg")]).sections("skills")
+    assert [section.text for section in sections[1:]] == ["- b: Own.", "- a: Top."]

@@ -11,7 +11,15 @@ from cuecard.context.base import Parts, Source
 from cuecard.context.files import mentions
 from cuecard.context.notices import report_once
 from cuecard.context.rule_files import PROJECT_FILES, Rule, named_rules, project_rules
-from cuecard.context.scanning import AGENT_FOLDERS, Scan, Watched, absolute, project_of, real
+from cuecard.context.scanning import (
+    AGENT_FOLDERS,
+    Scan,
+    Watched,
+    absolute,
+    project_of,
+    real,
+    up_to_repository,
+)
 from cuecard.core.errors import ToolError, did_you_mean
 from cuecard.core.files import place
 from cuecard.core.messages import AssistantMessage
@@ -112,10 +120,8 @@ class Rules(Source):
     @classmethod
     def of_project(cls, root: str | os.PathLike[str] = ".") -> Self:
         """The rules in a project's usual places, after those of the repository around it."""
-        rules, folder = cls(), real(absolute(root))
-        chain = [folder, *folder.parents]
-        top = next((i for i, above in enumerate(chain) if os.path.exists(above / ".git")), 0)
-        rules._origins += [_Project(above, {folder}) for above in reversed(chain[: top + 1])]
+        rules, chain = cls(), up_to_repository(root)
+        rules._origins += [_Project(folder, {chain[0]}) for folder in reversed(chain)]
         return rules
 
     def _known(self, context: ToolContext) -> list[Rule]:

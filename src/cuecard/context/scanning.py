@@ -38,6 +38,13 @@ def project_of(path: Path) -> Path:
     return path if os.path.isdir(path) else path.parent
 
 
+def up_to_repository(root: str | os.PathLike[str]) -> list[Path]:
+    """A folder and, if it is in a git repository, each one above it up to the top of that."""
+    chain = [folder := real(absolute(root)), *folder.parents]
+    top = next((i for i, above in enumerate(chain) if os.path.exists(above / ".git")), 0)
+    return chain[: top + 1]
+
+
 def _stamp(path: str) -> tuple[int, ...] | None:
     try:
         status = os.stat(path)

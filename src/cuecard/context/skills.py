@@ -11,7 +11,15 @@ from cuecard.context.base import Parts, Source
 from cuecard.context.documents import Document
 from cuecard.context.files import mentions
 from cuecard.context.notices import report_once
-from cuecard.context.scanning import AGENT_FOLDERS, Scan, Watched, absolute, project_of, real
+from cuecard.context.scanning import (
+    AGENT_FOLDERS,
+    Scan,
+    Watched,
+    absolute,
+    project_of,
+    real,
+    up_to_repository,
+)
 from cuecard.core.errors import ConfigError, ToolError, did_you_mean
 from cuecard.core.files import place, read_text
 from cuecard.core.prompts import Section
@@ -53,13 +61,13 @@ class Skills(Source):
 
     @classmethod
     def of_project(cls, root: str | os.PathLike[str] = ".") -> Self:
-        """The skills in a project's usual places."""
-        skills, project = cls(), absolute(root)
+        """The skills in a project's usual places, then those of the repository around it."""
 
-        def find(scan: Scan) -> list[Skill]:
+        def find(project: Path, scan: Scan) -> list[Skill]:
             return [s for name in AGENT_FOLDERS for s in _found(scan, project / name / "skills")]
 
-        skills._origins.append(Watched(find, project))
+        skills = cls()
+        skills._origins += [Watched(partial(find, top), top) for top in up_to_repository(root)]
         return skills
 
     def _known(self, context: ToolContext) -> dict[str, Skill]:
