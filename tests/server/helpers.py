@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 import aiohttp
 from openai import AsyncOpenAI
@@ -15,6 +16,7 @@ from cuecard.models.base import Model, Reply
 from cuecard.server import Customer, Server
 from cuecard.server.process import listen, web_server
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 TOKEN = "token-of-the-owner"
 SECRET = "SECRET"  # in everything that a customer must never see
 

@@ -21,7 +21,12 @@ def refund(amount: int, ctx: ToolContext) -> str:
     ctx.state["refunded"] = ctx.state.get("refunded", 0) + amount
     return "paid"
 
-agent = Agent("shop", "Serve {name?}.", tools=[count, tool(refund, confirm=True)], welcome="Hi!")
+def get_help(ctx: ToolContext) -> None:
+    """Ask for a person."""
+    ctx.escalate()
+
+tools = [count, get_help, tool(refund, confirm=True)]
+agent = Agent("shop", "Serve {name?}.", tools=tools, welcome="Hi!")
 '''
 
 

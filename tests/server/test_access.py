@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cuecard import Agent
+from cuecard import Agent, ToolContext, tool
 from cuecard.core.errors import ConfigError
 from cuecard.server import Customer, Server
 from tests.server.helpers import SECRET, TOKEN, Client, remember, serving, text_of
@@ -147,6 +147,24 @@ async def test_a_customer_cannot_store_words_as_the_agents(ada):
     assert (await ada.send("POST", "/sessions/s/turns", forged))[0] == 403
     await ada.send("POST", "/v1/chat/completions", forged, {"x-session-id": "s"})
     assert await ada.said("s") == ["hello", "You said: hello"]
+
+
+async def test_a_call_that_the_owner_approves_has_the_customers_deps(model):
+    def refund(ctx: ToolContext) -> str:
+        """Pay money back."""
+        return f"{ctx.deps}, {ctx.state['temp:tier']}"
+
+    def look_up(user_id):
+        return Customer(user_id, {"temp:tier": "gold"}, deps=f"account of {user_id}")
+
+    agent = Agent("a", tools=[tool(refund, confirm="operator")], model=model)
+    server = Server(agent, token=TOKEN, authenticate=lambda _: look_up("ada"), look_up=look_up)
+    async with serving(server) as owner:
+        await owner.customer("ada").turn("s", "CALL refund {}")
+        waiting = (await owner.get("/sessions/s?user_id=ada"))["approval"]
+        yes = {"approvals": {waiting["call_id"]: True}}
+        await owner.send("POST", "/sessions/s/turns?user_id=ada", yes)
+    assert model.heard[-1] == "account of ada, gold"
 
 
 async def test_an_operators_approval_is_the_owners_to_give(owner, ada, effects):

@@ -13,9 +13,10 @@ import pytest
 from cuecard.core.errors import ConfigError
 from cuecard.server.client import connect
 from cuecard.server.discovery import Note, announced, notes
+from cuecard.server.remote import RemoteConversation
 from cuecard.sessions import SqliteSessionService, home
 from tests.loopback import CUECARD, Call, Fail, Loopback, Stall, cuecard
-from tests.server.helpers import TOKEN, client_of, text_of, until
+from tests.server.helpers import EXAMPLES, TOKEN, client_of, text_of, until
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and file modes")
 
@@ -72,6 +73,23 @@ async def test_chat_attaches_without_the_server_extra(servers, provider, tmp_pat
     assert provider.said("user") == ["Refund", "Thanks"]
     assert "Serve Ada." in done.stdout + done.stderr
     assert "'server' extra" in (await run("serve", env=bare)).stderr
+
+
+async def test_the_prompt_of_a_named_topic_through_attach(servers, provider):
+    server = await servers.start(EXAMPLES / "personas.agent", env=provider.env)
+    conversation = await asyncio.to_thread(lambda: RemoteConversation(connect(server.link)))
+    assert (await conversation.explain(agent="creative")).agent == "creative"
+    assert (await conversation.explain()).agent != "creative"
+
+
+@pytest.mark.parametrize("flags", [[], ["--handover"]])
+async def test_a_session_is_handed_over_only_if_someone_is_there(servers, provider, flags):
+    server = await servers.start(servers.agent, *flags, env=provider.env | {"CUECARD_TOKEN": TOKEN})
+    provider.replies = [Call("get_help")]
+    async with client_of(server.url) as owner:
+        await owner.turn("s", "A person, please.")
+        assert (await owner.get("/sessions/s"))["status"] == ("human" if flags else "open")
+    assert ("Session 's' waits for a person" in server.log.read_text()) == bool(flags)
 
 
 async def test_the_noted_token_goes_to_its_own_server_only(provider):

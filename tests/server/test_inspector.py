@@ -15,9 +15,8 @@ from cuecard.server.reloading import Reloader
 from cuecard.sessions import InMemorySessionService
 from cuecard.testing import ScriptedModel, call
 from tests.loopback import cuecard
-from tests.server.helpers import TOKEN, remember, serving, shop, shop_server, until
+from tests.server.helpers import EXAMPLES, TOKEN, remember, serving, shop, shop_server, until
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",

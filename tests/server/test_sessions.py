@@ -1,4 +1,5 @@
 import asyncio
+from urllib.parse import quote
 
 import jsonschema
 import pytest
@@ -92,6 +93,27 @@ async def test_wrong_addresses(owner):
     wrong = {"/nothing": 404, "/explain": 405, "/sessions?limit=-1": 400, "/sessions/a%00": 400}
     wrong |= {f"/sessions/{'x' * 600}": 400, "/page/..%2Fapp.py": 404}
     assert {path: (await owner.send("GET", path))[0] for path in wrong} == wrong
+
+
+@pytest.mark.parametrize("name", ["", "a\0", "x" * 513], ids=["empty", "NUL", "long"])
+async def test_an_id_or_state_key_that_cannot_be_stored_is_the_callers_mistake(owner, model, name):
+    hello, escaped = {"messages": [{"role": "user", "content": "hello"}]}, quote(name)
+    requests = [
+        ("POST", f"/sessions/{escaped}/turns", hello),
+        ("POST", f"/sessions/s/turns?user_id={escaped}", hello),
+        ("POST", "/sessions/s/turns", hello | {"state": {name: 1}}),
+        ("GET", f"/sessions?user_id={escaped}"),
+        ("DELETE", f"/sessions/s?user_id={escaped}"),
+        ("POST", "/explain", {"session_id": name}),
+        ("POST", "/welcome", {"session_id": name}),
+        ("POST", "/v1/chat/completions", hello | {"user": name}),
+        ("POST", "/v1/chat/completions", hello, {"x-session-id": name.replace("a\0", "")}),
+        ("POST", "/agui", {"threadId": name, "runId": "1", "messages": []}),
+    ]
+    for request in requests:
+        status, body = await owner.send(*request)
+        assert (status, "cannot be used" in body["error"]["message"]) == (400, True), request
+    assert not model.requests
 
 
 async def test_the_description_matches_the_api(owner):

@@ -3,12 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cuecard.cli.options import Options, shared_options
 from cuecard.cli.terminal import echo, note, warn
 from cuecard.core.errors import needs_extra
+
+if TYPE_CHECKING:
+    from cuecard.prompt.config import ReadonlyContext
 
 
 @click.command("serve")
@@ -20,6 +25,8 @@ from cuecard.core.errors import needs_extra
 @click.option("--allow-host", metavar="NAME", multiple=True, help="A name it is reached by.")
 @click.option("--allow-origin", metavar="URL", multiple=True, help="A site that may call it.")
 @click.option("--authenticate", metavar="FILE.py:NAME", help="A function that admits customers.")
+@click.option("--look-up", metavar="FILE.py:NAME", help="A function that finds a customer by id.")
+@click.option("--handover", is_flag=True, help="A person takes sessions over, in the inspector.")
 @click.option("--reload/--no-reload", default=True, help="Follow edits to FILE. On by default.")
 @click.option(
     "--drain", default=30, type=click.IntRange(0), help="Seconds for turns to finish at shutdown."
@@ -32,6 +39,8 @@ def command(
     allow_host: Sequence[str],
     allow_origin: Sequence[str],
     authenticate: str | None,
+    look_up: str | None,
+    handover: bool,
     reload: bool,
     drain: int,
     options: Options,
@@ -41,8 +50,6 @@ def command(
     Prints the inspector's link. Every request needs the token: CUECARD_TOKEN, or else a new one,
     which is part of the link.
     """
-    from cuecard.loaders.python import find_object, split_reference
-
     with needs_extra("server", "cuecard serve"):
         from cuecard.server import process
         from cuecard.server.app import Server
@@ -52,11 +59,11 @@ def command(
     if file and options.agent:
         raise click.UsageError("Give FILE or --agent, not both.")
     options = replace(options, agent=file or options.agent)
-    if authenticate and not split_reference(authenticate)[1]:
-        raise click.UsageError("Give --authenticate as FILE.py:NAME.")
+    load = partial(options.runner, on_escalate=_call_a_person if handover else None)
     server = Server(
-        Reloader(options.runner, options.agent, options.actions, watch=reload),
-        authenticate=find_object(*split_reference(authenticate)) if authenticate else None,
+        Reloader(load, options.agent, options.actions, watch=reload),
+        authenticate=_function("--authenticate", authenticate),
+        look_up=_function("--look-up", look_up),
         allowed_origins=allow_origin,
         allowed_hosts=[host, *allow_host],
     )
@@ -70,3 +77,19 @@ def command(
             warn(f"Listening on {host} without TLS. Put a proxy that has it in front.")
 
     process.run(server, host, port, drain, ready)
+
+
+def _function(flag: str, reference: str | None) -> Any:
+    from cuecard.loaders.python import find_object, split_reference
+
+    if not reference:
+        return None
+    path, name = split_reference(reference)
+    if not (name and callable(found := find_object(path, name))):
+        raise click.UsageError(f"Give {flag} a function, as FILE.py:NAME.")
+    return found
+
+
+def _call_a_person(context: "ReadonlyContext", reason: str) -> None:
+    whose = f" of {context.user_id!r}" if context.user_id else ""
+    warn(f"Session {context.session.id!r}{whose} waits for a person, in the inspector's Sessions.")

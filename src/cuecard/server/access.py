@@ -23,7 +23,7 @@ from cuecard.core.events import (
     OutputEvent,
     TextEvent,
 )
-from cuecard.core.functions import MaybeAwaitable, settle
+from cuecard.core.functions import MaybeAwaitable, settle, source_of
 from cuecard.server.discovery import TOKEN_VARIABLE, checked_token
 from cuecard.server.refusals import Refusal
 
@@ -42,6 +42,16 @@ class Customer:
 
 
 Authenticate = Callable[[Request], MaybeAwaitable[Customer | None]]
+LookUp = Callable[[str], MaybeAwaitable[Customer | None]]  # by user id
+
+
+async def vouched(function: Callable[[Any], Any], argument: object) -> Customer | None:
+    found = await settle(function(argument))
+    if found and not isinstance(found, Customer):
+        raise ConfigError(
+            f"{source_of(function)}: must return a Customer or None, not {type(found)}."
+        )
+    return found or None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,12 +117,9 @@ class Gate:
             given.strip().encode(), self.token.encode()
         ):
             return None
-        found = await settle(self._authenticate(request)) if self._authenticate else None
-        if not found:
-            raise Refusal(401, "The token is missing or wrong. Send 'Authorization: Bearer TOKEN'.")
-        if not isinstance(found, Customer):
-            raise ConfigError(f"authenticate must return a Customer or None, not {type(found)}.")
-        return found
+        if self._authenticate and (customer := await vouched(self._authenticate, request)):
+            return customer
+        raise Refusal(401, "The token is missing or wrong. Send 'Authorization: Bearer TOKEN'.")
 
 
 def _host_name(host: str) -> str:

@@ -12,8 +12,8 @@ from ag_ui.encoder import EventEncoder
 from cuecard.core import events as ours
 from cuecard.core.state import scope_of, to_json
 from cuecard.runtime.options import RunOptions
-from cuecard.server.endpoints import Endpoint
 from cuecard.server.refusals import Refusal
+from cuecard.server.sessions import of_user
 from cuecard.server.streaming import EventStream, Frames
 from cuecard.server.visits import Events, Json, Visit
 from cuecard.sessions.base import SessionKey
@@ -50,7 +50,7 @@ async def run_agent(visit: Visit, body: Json) -> EventStream:
     return EventStream(_Run(given).frames(opening, events), _failed)
 
 
-ENDPOINTS = [Endpoint("POST", "/agui", "customer", run_agent, Json, None, True, ["user_id"])]
+ENDPOINTS = [of_user("POST", "/agui", "customer", run_agent, takes=Json, streams=True)]
 
 
 async def _state(visit: Visit, key: SessionKey) -> Json:

@@ -15,7 +15,7 @@ from cuecard.core.state import to_json
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.runner import Runner
 from cuecard.server import agui, chat, inspector, sessions
-from cuecard.server.access import Authenticate, Gate, Limits, Quota
+from cuecard.server.access import Authenticate, Gate, Limits, LookUp, Quota
 from cuecard.server.discovery import proof
 from cuecard.server.endpoints import Endpoint, describe, read_body, until_disconnect
 from cuecard.server.refusals import Refusal, refusal_for
@@ -28,7 +28,8 @@ class Server:
     """An ASGI app, to run or to mount. It needs no lifespan events.
 
     The owner sends `token` (else `CUECARD_TOKEN`, else one made here). Anyone else gets in only
-    as the `Customer` that `authenticate` returns for their request.
+    as the `Customer` that `authenticate` returns for their request. `look_up` gives the same by
+    user id, so that a turn which the owner takes for them has their state and `deps`.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Server:
         *,
         token: str | None = None,
         authenticate: Authenticate | None = None,
+        look_up: LookUp | None = None,
         allowed_origins: Collection[str] = (),
         allowed_hosts: Collection[str] = (),  # besides localhost and IP addresses
         limits: Limits | None = None,
@@ -44,6 +46,7 @@ class Server:
         given = Runner(runner) if isinstance(runner, Agent) else runner
         self._source = given if isinstance(given, Reloader) else Reloader(lambda: given)
         self._gate = Gate(token, authenticate, allowed_origins, allowed_hosts)
+        self._look_up = look_up
         self.token = self._gate.token
         self.secret = secrets.token_hex(16)
         self._limits = limits = limits or Limits()
@@ -91,7 +94,7 @@ class Server:
                     refuse = partial(refusal_for, owner=not customer)
                     held.enter_context(self._requests.hold())
                     self._source.refresh()
-                visit = Visit(request, self._source.runner, customer, self._queues)
+                visit = Visit(request, self._source.runner, customer, self._queues, self._look_up)
                 if customer:
                     held.enter_context(self._customers.hold(customer.user_id))
                 if endpoint.access == "owner":

@@ -65,7 +65,7 @@ def endpoints() -> list[Endpoint]:
         if not body.approvals:
             options["idempotency_key"] = visit.retry_key(messages[-1])
         session_id = visit.request.headers.get("x-session-id")
-        key = visit.key(session_id or os.urandom(8).hex(), None if visit.customer else body.user)
+        key = visit.key(session_id, None if visit.customer else body.user)
         if session_id:
             unseen = system if body.approvals else await visit.unseen(key, messages)
             events = _with_notes(visit.turn(key, unseen, options))
@@ -77,10 +77,17 @@ def endpoints() -> list[Endpoint]:
             return EventStream(reply.chunks(events, usage))
         return await reply.whole(events)
 
-    headers = "X-Session-Id", "Idempotency-Key"
-    path = "/v1/chat/completions"
     return [
-        Endpoint("POST", path, "customer", complete, ChatRequest, Json, True, headers),
+        Endpoint(
+            "POST",
+            "/v1/chat/completions",
+            "customer",
+            complete,
+            takes=ChatRequest,
+            gives=Json,
+            streams=True,
+            headers=["X-Session-Id", "Idempotency-Key"],
+        ),
         Endpoint("GET", "/v1/models", "customer", list_models, gives=Json),
         Endpoint("GET", "/v1/models/{id:path}", "customer", get_model, gives=Json),
     ]

@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -27,10 +28,12 @@ class Endpoint:
     path: str
     access: Literal["public", "customer", "owner"]
     handle: Callable[..., Awaitable[Any]]
+    _: KW_ONLY
     takes: Any = None
     gives: Any = None  # its JSON answer
     streams: bool = False
-    parameters: Sequence[str] = ()  # a name with a capital is a header's, others the query's
+    query: Sequence[str] = ()
+    headers: Sequence[str] = ()
 
 
 async def read_body(request: Request, kind: Any, limits: Limits) -> Any:
@@ -45,7 +48,7 @@ async def read_body(request: Request, kind: Any, limits: Limits) -> Any:
                 body += piece
                 if len(body) > limits.body_bytes:
                     raise too_large
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=kind)
+        return msgspec.json.decode(body.removeprefix(BOM_UTF8), type=kind)
     except TimeoutError:
         raise Refusal(408, f"The body took over {limits.stall_seconds:g} seconds.") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -84,7 +87,7 @@ def describe(endpoints: Sequence[Endpoint], root: str) -> Json:
     paths: dict[str, Json] = {}
     for endpoint in endpoints:
         path = endpoint.path.replace(":path", "")
-        places = {name: "header" if name.istitle() else "query" for name in endpoint.parameters}
+        places = dict.fromkeys(endpoint.query, "query") | dict.fromkeys(endpoint.headers, "header")
         places |= {"id": "path"} if "{id}" in path else {}
         answer = content.get(endpoint.gives, {})
         stream: Json = {"text/event-stream": {}} if endpoint.streams else {}

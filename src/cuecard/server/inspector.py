@@ -10,7 +10,7 @@ from cuecard.runtime import planning
 from cuecard.server.endpoints import Endpoint
 from cuecard.server.refusals import Refusal
 from cuecard.server.reloading import Reloader
-from cuecard.server.sessions import ONE, USER, stored
+from cuecard.server.sessions import ONE, of_user, stored
 from cuecard.server.visits import Json, Visit
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -79,8 +79,6 @@ def endpoints(source: Reloader) -> list[Endpoint]:
 
     return [
         Endpoint("GET", "/agent", "owner", get_agent, gives=Json),
-        Endpoint("GET", f"{ONE}/calls", "owner", get_calls, gives=list[Json], parameters=USER),
-        Endpoint(
-            "POST", f"{ONE}/scenario", "owner", make_scenario, gives=dict[str, str], parameters=USER
-        ),
+        of_user("GET", f"{ONE}/calls", "owner", get_calls, gives=list[Json]),
+        of_user("POST", f"{ONE}/scenario", "owner", make_scenario, gives=dict[str, str]),
     ]

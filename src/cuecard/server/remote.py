@@ -35,12 +35,8 @@ class RemoteConversation:
         files: Sequence[str] = (),
         suffix: str | None = None,  # text or @file
     ) -> None:
-        self._client, self._state, self._files, self._suffix = (
-            client,
-            dict(state or {}),
-            files,
-            suffix,
-        )
+        self._client, self._files, self._suffix = client, files, suffix
+        self._state = dict(state or {})
         self._query = f"?{urlencode({'user_id': user_id})}" if user_id else ""
         agent = client.call("GET", "/agent")
         self.name: str = agent["name"]
@@ -103,8 +99,9 @@ class RemoteConversation:
     async def welcome(self) -> str:
         return str((await self._post("/welcome", {"state": self._state}))["text"])
 
-    async def explain(self) -> Prompt:
-        return msgspec.convert(await self._post("/explain", self._one_off()), Prompt)
+    async def explain(self, *, agent: str | None = None) -> Prompt:
+        asked = self._one_off() | {"agent": agent}
+        return msgspec.convert(await self._post("/explain", asked), Prompt)
 
     async def status(self) -> SessionStatus:
         if session := await self._session():

@@ -1,8 +1,7 @@
 """Cuecard's own API: turns as the runner's events, sessions, and explain."""
 
-import os
 from contextlib import aclosing
-from typing import Any
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -11,7 +10,6 @@ from cuecard.core.messages import AssistantMessage, Attachment, Message, UserMes
 from cuecard.runtime.options import RunOptions
 from cuecard.server.endpoints import Endpoint
 from cuecard.server.refusals import Refusal
-from cuecard.server.stateless import SHARED_STATE
 from cuecard.server.streaming import EventStream, Frames, frame
 from cuecard.server.visits import Events, Json, Visit
 from cuecard.sessions.base import Session, SessionInfo
@@ -75,10 +73,9 @@ async def list_sessions(visit: Visit) -> list[SessionInfo]:
     limit = visit.request.query_params.get("limit", "100")
     if not (limit.isdecimal() and len(limit) < 9 and int(limit) <= MAX_LISTED):
         raise Refusal(400, f"The limit must be a number from 0 to {MAX_LISTED}.")
-    app_name, user_id, _ = visit.key(SHARED_STATE)
-    store = visit.runner.session_service
-    found = await store.list_sessions(app_name=app_name, user_id=user_id, limit=int(limit))
-    return [info for info in found if info.id != SHARED_STATE]
+    return await visit.runner.session_service.list_sessions(
+        app_name=visit.runner.app_name, user_id=visit.user(), limit=int(limit)
+    )
 
 
 async def stored(visit: Visit) -> Session:
@@ -131,37 +128,43 @@ async def welcome(visit: Visit, body: WelcomeRequest) -> dict[str, str]:
     """What the agent greets a user with. It is not part of any history."""
     options = RunOptions(state=body.state)
     visit.vet(None, options)
-    key = visit.key(body.session_id or os.urandom(8).hex())
-    return {"text": await visit.runner.welcome(**visit.trusted(key, options))}
+    options = await visit.trusted(visit.key(body.session_id), options)
+    return {"text": await visit.runner.welcome(**options)}
 
 
-async def explain(visit: Visit, body: ExplainRequest) -> dict[str, Any]:
+async def explain(visit: Visit, body: ExplainRequest) -> Json:
     """The prompt of the next model call. No model is called, and nothing is stored."""
-    options = visit.trusted(visit.key(body.session_id or os.urandom(8).hex()), body.options())
+    visit.vet(body.messages, body.options())
+    options = await visit.trusted(visit.key(body.session_id), body.options())
     prompt = await visit.runner.explain(
         body.messages, agent=body.agent, phase=body.phase, **options
     )
     return prompt.to_json()
 
 
-USER = ["user_id"]
 ONE = "/sessions/{id:path}"
-_RETRY = [*USER, "Idempotency-Key"]
+of_user = partial(Endpoint, query=["user_id"])
 ENDPOINTS = [
-    Endpoint("POST", f"{ONE}/turns", "customer", take_turn, TurnRequest, None, True, _RETRY),
-    Endpoint("POST", f"{ONE}/human", "owner", answer_as_human, HumanRequest, Json, False, USER),
+    of_user(
+        "POST",
+        f"{ONE}/turns",
+        "customer",
+        take_turn,
+        takes=TurnRequest,
+        streams=True,
+        headers=["Idempotency-Key"],
+    ),
+    of_user("POST", f"{ONE}/human", "owner", answer_as_human, takes=HumanRequest, gives=Json),
     Endpoint(
         "GET",
         "/sessions",
         "customer",
         list_sessions,
-        None,
-        list[SessionInfo],
-        False,
-        [*USER, "limit"],
+        gives=list[SessionInfo],
+        query=["user_id", "limit"],
     ),
-    Endpoint("GET", ONE, "customer", get_session, gives=Json, parameters=USER),
-    Endpoint("DELETE", ONE, "owner", delete_session, gives=dict[str, bool], parameters=USER),
-    Endpoint("POST", "/welcome", "customer", welcome, WelcomeRequest, dict[str, str], False, USER),
-    Endpoint("POST", "/explain", "owner", explain, ExplainRequest, Json, False, USER),
+    of_user("GET", ONE, "customer", get_session, gives=Json),
+    of_user("DELETE", ONE, "owner", delete_session, gives=dict[str, bool]),
+    of_user("POST", "/welcome", "customer", welcome, takes=WelcomeRequest, gives=dict[str, str]),
+    of_user("POST", "/explain", "owner", explain, takes=ExplainRequest, gives=Json),
 ]

@@ -1,5 +1,6 @@
 """One caller's request, and the only way from it to a turn. All three APIs pass through here."""
 
+import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -15,10 +16,10 @@ from cuecard.core.state import to_json
 from cuecard.runtime.lifecycle import ConflictError
 from cuecard.runtime.options import RunOptions, parse_messages
 from cuecard.runtime.runner import Runner, SessionStatus
-from cuecard.server.access import Customer, Quota, for_customer
+from cuecard.server.access import Customer, LookUp, Quota, for_customer, vouched
 from cuecard.server.refusals import Refusal, refusal_for
 from cuecard.sessions.base import Session, SessionKey
-from cuecard.sessions.rules import checked
+from cuecard.sessions.rules import check_name
 
 Json = dict[str, Any]
 Events = AsyncGenerator[Event, None]
@@ -35,12 +36,21 @@ def parsed(messages: str | Sequence[Json] | None) -> tuple[str | None, list[Mess
         raise Refusal(400, str(error)) from None
 
 
+def _checked(what: str, name: str) -> str:
+    try:
+        check_name(what, name)
+    except SessionError as error:  # which elsewhere means that the store failed
+        raise Refusal(400, str(error)) from None
+    return name
+
+
 @dataclass(slots=True)
 class Visit:
     request: Request
     runner: Runner  # as of the request's arrival: a reload does not reach a turn under way
     customer: Customer | None  # None is the owner
     queues: Quota
+    look_up: LookUp | None
 
     def owner_only(self, what: str) -> None:
         if self.customer:
@@ -48,20 +58,19 @@ class Visit:
 
     def user(self, named: str | None = None) -> str | None:
         """Whose sessions the request is about. Only the owner has a choice."""
-        named = named or self.request.query_params.get("user_id")
-        if not self.customer:
-            return named or self.runner.user_id
-        if named and named != self.customer.user_id:
+        own = self.customer.user_id if self.customer else self.runner.user_id
+        if named is None:
+            named = self.request.query_params.get("user_id", own)
+        if named != own:
             self.owner_only("act for another user")
-        return self.customer.user_id
+        return None if named is None else _checked("The user_id", named)
 
     def key(self, session_id: str | None = None, user_id: str | None = None) -> SessionKey:
-        """The session given, or else the one in the path."""
-        session_id = self.request.path_params["id"] if session_id is None else session_id
-        try:
-            return checked(SessionKey(self.runner.app_name, self.user(user_id), session_id))
-        except SessionError as error:
-            raise Refusal(400, str(error)) from None
+        """The session given, or else the one in the path, or else a new one."""
+        if session_id is None:
+            session_id = self.request.path_params.get("id", os.urandom(8).hex())
+        user_id = self.user(user_id)
+        return SessionKey(self.runner.app_name, user_id, _checked("The session_id", session_id))
 
     async def session(self, key: SessionKey) -> Session | None:
         return await self.runner.session_service.get_session(**key._asdict())
@@ -79,8 +88,9 @@ class Visit:
             self.owner_only("send a system message")
         if options.get("suffix") is not None:
             self.owner_only("add a suffix")
-        if options.get("state"):
+        for name in options.get("state") or ():
             self.owner_only("write state")
+            _checked("State key", name)
         images = (i for m in conversation if isinstance(m, UserMessage) for i in m.images)
         if not all(image.url.startswith("data:") for image in images):
             self.owner_only("have the model's server fetch an address. Send a data: URL")
@@ -103,11 +113,15 @@ class Visit:
         missing = [messages[start + i] for i in unanswered if conversation[i].text not in known]
         return [*messages[:start], *missing, messages[-1]]
 
-    def trusted(self, key: SessionKey, options: RunOptions) -> RunOptions:
-        """`options`, with what only the server may say."""
+    async def trusted(self, key: SessionKey, options: RunOptions) -> RunOptions:
+        """`options`, with what only the host may say."""
         options = options | {"session_id": key.session_id, "user_id": key.user_id}
-        if self.customer:
-            options |= {"state": self.customer.state, "deps": self.customer.deps}
+        customer = self.customer
+        if not customer and key.user_id and self.look_up:  # the owner acts in their session
+            customer = await vouched(self.look_up, key.user_id)
+        if customer:
+            state = {**customer.state, **(options.get("state") or {})}
+            options |= {"state": state, "deps": customer.deps}
         return options
 
     def retry_key(self, request: object, fallback: str = "") -> str | None:
@@ -121,7 +135,7 @@ class Visit:
         conversation = self.vet(messages or None, options)
         if bool(conversation) == bool(options.get("approvals")):
             raise Refusal(400, "Send either messages, or approvals for a paused turn.")
-        options = self.trusted(key, options)
+        options = await self.trusted(key, options)
         with self.queues.hold(key):
             if not conversation:
                 options["approvals"] = await self._decision(key, options)
@@ -135,7 +149,8 @@ class Visit:
             except ConflictError as error:
                 raise Refusal(409, str(error)) from None
             except Exception as error:
-                apology = last.strip() if self.runner.agent.error_message else ""
+                given = self.runner.agent.error_message  # a function's text was the last event
+                apology = last.strip() if callable(given) else given or ""
                 raise refusal_for(error, owner=not self.customer, apology=apology) from None
 
     async def _decision(self, key: SessionKey, options: RunOptions) -> dict[str, bool]:
