@@ -289,7 +289,7 @@ async def test_nothing_comes_in_from_outside_the_project(project, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("---\nglobs: *.ts\nBody", "bad.md:1: end the front matter"),
+        ("---\nglobs: *.ts\nBody", "bad.md:1: the front matter is never closed"),
         ("---\ndescription: x\nalwaysApply: often\n---\nBody", "bad.md:3: alwaysApply must be"),
         ("---\n\npaths: ['a', 'b'\n---\nBody", "bad.md:3: a bracket"),
         ("---\npaths: a\nwhat is this\n---\nBody", "bad.md:3: front matter lines"),

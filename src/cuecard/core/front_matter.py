@@ -15,7 +15,8 @@ def split_front_matter(text: str, file: str) -> tuple[str, str, int]:
         try:
             keys, body = handler.split(trimmed)
         except ValueError:
-            raise ConfigError(f"{file}:1: end the front matter with a --- line.") from None
+            problem = "the front matter is never closed. End it with a line of ---."
+            raise ConfigError(f"{file}:1: {problem}") from None
         head = "\n" * text.count("\n", 0, len(text) - len(trimmed) + trimmed.index(keys)) + keys
     body = body.lstrip("\n")
     return head, body, text.count("\n", 0, len(text) - len(body)) + 1
