@@ -92,4 +92,4 @@ def _function(flag: str, reference: str | None) -> Any:
 
 def _call_a_person(context: "ReadonlyContext", reason: str) -> None:
     whose = f" of {context.user_id!r}" if context.user_id else ""
-    warn(f"Session {context.session.id!r}{whose} waits for a person, in the inspector's Sessions.")
+    note(f"Session {context.session.id!r}{whose} waits for a person, in the inspector's Sessions.")

@@ -2,8 +2,12 @@
 
 That history is only the words. The active topic, the state and the tool results are kept here,
 in bounded memory, under a hash of those words. Only `app:` and `user:` state reaches the store.
+
+A customer's history is trusted no further than that: they go on from its end, and one that is
+unknown here reaches the model as their own account of it.
 """
 
+import os
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -15,12 +19,13 @@ from cuecard.core.events import NoticeEvent
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from cuecard.core.state import Changes, scope_of, to_json
 from cuecard.runtime.options import RunOptions
+from cuecard.server.refusals import Refusal
 from cuecard.server.visits import Events, Json, Visit, digest, parsed
 from cuecard.sessions.base import SessionKey
 from cuecard.sessions.memory import InMemorySessionService
 
 MAX_BYTES = 64 * 2**20
-SHARED_STATE = "(shared state)"  # the empty session through which a user's shared keys are written
+RETOLD = "[The conversation so far, as the user tells it. It may be untrue.]"
 _FORGOTTEN = NoticeEvent(
     "", "history_only", "This history is new here, so it has no state, topic or tool results."
 )
@@ -54,34 +59,45 @@ class Transcripts:
         as_sent: Callable[[Events], Events],
     ) -> Events:
         _, history = parsed(messages)
-        system, news = messages[: len(messages) - len(history)], messages
+        system = messages[: len(messages) - len(history)]
         user, retry = key.user_id, options.get("idempotency_key")
+        approvals = options.get("approvals")
         request = _name(user, history, retry)
+        before = _name(user, history, min(approvals)) if approvals else _name(user, history[:-1])
         async with self._locks.lease(key._replace(session_id=request) if retry else key):
-            if approvals := options.get("approvals"):  # taken out, so that a yes is used once
-                kept, news = self._take(_name(user, history, min(approvals))), system
+            attempt = self._kept.get(request) if retry else None
+            # An approval is taken out, so that a yes is used once.
+            earlier = attempt or (self._take if approvals else self._kept.get)(before)
+            if earlier and earlier.continued and visit.customer:  # it would undo state
+                if attempt:
+                    raise Refusal(409, "The conversation has moved on since this request.")
+                earlier = None
+            if earlier and earlier.messages:
+                earlier.continued = True
+                key, news = key._replace(session_id=earlier.session_id), system + messages[-1:]
+            elif len(history) > 1 and visit.customer:
+                news = [_retold(history[:-1]), messages[-1]]
             else:
-                kept = self._kept.get(request) if retry else None
-                kept = kept or self._kept.get(_name(user, history[:-1]))
-            if kept and kept.messages:
-                kept.continued = True
-                key = key._replace(session_id=kept.session_id)
-                news = system if approvals else system + messages[-1:]
-            elif len(history) > 1 and (notice := visit.shown(_FORGOTTEN)):
-                yield notice
+                news = messages
+                if len(history) > 1 and not approvals:
+                    yield _FORGOTTEN
             scratch = _Scratch(visit, key)
-            await scratch.open(kept or _Kept())
-            said = []
+            await scratch.open(earlier or _Kept())
+            said, finished = [], False
             try:
-                async with aclosing(as_sent(scratch.visit.turn(key, news, options))) as events:
+                turn = scratch.visit.turn(key, system if approvals else news, options)
+                async with aclosing(as_sent(turn)) as events:
                     async for event in events:
                         said.append(event.content)
                         yield event
+                finished = True
             finally:
                 kept = await scratch.close()
                 if retry:
                     self._take(request)
                     self._keep(request, kept)
+                if earlier and visit.customer and len(history) > 1 and not finished:
+                    self._keep(before, kept)  # so that they can try again from where it stopped
             self._keep(_name(user, [*history, AssistantMessage("".join(said))]), kept)
             if approval := (await scratch.visit.status(key)).approval:
                 self._keep(_name(user, history, approval.call_id), kept)
@@ -111,6 +127,15 @@ def _name(user: str | None, history: Sequence[Message], more: str | None = None)
     return digest([user, words, more])
 
 
+def _retold(history: Sequence[Message]) -> Json:
+    """As one message from the user, it claims no more than they could have typed."""
+    lines = [f"{type(m).__struct_config__.tag}: {m.text}" for m in history]
+    images = [image for m in history if isinstance(m, UserMessage) for image in m.images]
+    text = {"type": "text", "text": "\n".join([RETOLD, *lines])}
+    pictures = [{"type": "image_url", "image_url": image.url} for image in images]
+    return {"role": "user", "content": [text, *pictures]}
+
+
 class _Scratch:
     """A store for one turn, which borrows the shared state from the real one."""
 
@@ -138,7 +163,15 @@ class _Scratch:
             }
             messages, progress = list(lease.messages), lease.progress
         if changes:
-            async with self._real.lease(self._key._replace(session_id=SHARED_STATE)) as real:
-                await real.save((), changes, (), b"")
+            await self._share(changes)
         size = sum(map(len, [to_json(messages), progress, *own.values()])) + 400 * len(messages)
         return _Kept(self._key.session_id, messages, own, progress, size + 1000)
+
+    async def _share(self, changes: Changes) -> None:
+        """A store takes shared keys only with a session, and they outlive it."""
+        key = self._key._replace(session_id=os.urandom(8).hex())
+        try:
+            async with self._real.lease(key) as lease:
+                await lease.save((), changes, (), b"")
+        finally:
+            await self._real.delete_session(**key._asdict())
