@@ -33,7 +33,7 @@ class FrontEnd:
         status, self.raw = await self.post(**more)
         assert status == 200, self.raw
         first, *middle, last = EVENTS.validate_python(self.raw)
-        assert first.type == "RUN_STARTED"
+        assert (first.type, first.protocol_version) == ("RUN_STARTED", "1.0")
         assert last.type in ("RUN_FINISHED", "RUN_ERROR")
         opened = set()
         for event in middle:
@@ -159,6 +159,25 @@ async def test_an_image(ada, model):
     image = ui.ImagePart(source=ui.DataSource(value="AAAA", mime_type="image/png"))
     await FrontEnd(ada).run([ui.TextPart(text="look"), image])
     assert model.requests[0].messages[0].images[0].url == "data:image/png;base64,AAAA"
+
+
+async def test_what_the_agent_cannot_use_is_named_and_fails_no_run(owner, model):
+    front = FrontEnd(owner)
+    sound = ui.AudioPart(source=ui.DataSource(value="AAAA", mime_type="audio/wav"))
+    context = [ui.Context(description="page", value="cart")]
+    await front.run([ui.TextPart(text="listen"), sound], context=context)
+    assert model.heard == ["listen\n[An attachment (audio) that cannot be read here]"]
+    [notice] = [event["value"] for event in front.raw if event.get("name") == "cuecard.notice"]
+    assert "context" in notice["message"]
+    assert (await front.run("hello")).type == "RUN_FINISHED"
+
+
+async def test_a_system_message_holds_across_an_interrupt(owner, model):
+    front = FrontEnd(owner)
+    front.messages = [ui.SystemMessage(id="s", content="Be Ada.")]
+    [interrupt] = (await front.run('CALL cancel {"order": "7"}')).outcome.interrupts
+    await front.answer(interrupt, status="resolved", payload={"approved": True})
+    assert [request.system for request in model.requests] == ["Be Ada.", "Be Ada."]
 
 
 async def test_a_plan_and_a_typed_answer():

@@ -23,7 +23,8 @@ _ANSWER = {
     "properties": {"approved": {"type": "boolean"}},
     "required": ["approved"],
 }
-_SPEAKERS = ("system", "developer", "user", "assistant")
+_INSTRUCTORS = ("system", "developer")
+_SPEAKERS = (*_INSTRUCTORS, "user", "assistant")
 _encoder = EventEncoder()
 
 
@@ -42,12 +43,20 @@ async def run_agent(visit: Visit, body: Json) -> EventStream:
     if given.state:
         visit.owner_only("write state")
     opening: list[ui.BaseEvent] = [
-        ui.RunStartedEvent(thread_id=key.session_id, run_id=given.run_id)
+        ui.RunStartedEvent(
+            thread_id=key.session_id, run_id=given.run_id, protocol_version=ui.PROTOCOL_VERSION
+        )
     ]
     if not visit.customer:
         opening.append(ui.StateSnapshotEvent(snapshot=await _state(visit, key)))
-    events = await _turn(visit, key, given)
-    return EventStream(_Run(given).frames(opening, events), _failed)
+    waiting = (await visit.status(key)).approval
+    notices = (
+        []
+        if visit.customer
+        else [ours.NoticeEvent("", "ignored", text) for text in _ignored(given, waiting)]
+    )
+    events = await _turn(visit, key, given, waiting)
+    return EventStream(_Run(given).frames([*opening, *map(_custom, notices)], events), _failed)
 
 
 ENDPOINTS = [of_user("POST", "/agui", "customer", run_agent, takes=Json, streams=True)]
@@ -60,28 +69,39 @@ async def _state(visit: Visit, key: SessionKey) -> Json:
     return await store.get_shared_state(app_name=key.app_name, user_id=key.user_id)
 
 
-async def _turn(visit: Visit, key: SessionKey, given: ui.RunAgentInput) -> Events:
-    answers = {entry.interrupt_id: entry for entry in given.resume or ()}
-    waiting = (await visit.status(key)).approval
-    if waiting and (entry := answers.get(waiting.call_id)):
-        return visit.turn(key, None, {"approvals": {waiting.call_id: _approved(entry)}})
-    if waiting and isinstance(asked := visit.shown(waiting), ours.ApprovalEvent):
-        return _only(asked)  # the protocol keeps an interrupt open until it is answered
-    if answers and not (given.messages and given.messages[-1].role == "user"):
-        notice = ours.NoticeEvent("", "nothing_to_resume", "No call is waiting for approval.")
-        return _only(visit.shown(notice))
+def _ignored(given: ui.RunAgentInput, waiting: ours.ApprovalEvent | None) -> Iterator[str]:
+    """The protocol does not let these fail a run."""
+    if given.tools or given.context:
+        yield "The agent is not given a front end's tools or context. Send context as state."
+    if any(not waiting or entry.interrupt_id != waiting.call_id for entry in given.resume or ()):
+        yield "No call with that interrupt's id is waiting for approval."
+
+
+async def _turn(
+    visit: Visit, key: SessionKey, given: ui.RunAgentInput, waiting: ours.ApprovalEvent | None
+) -> Events:
     spoken = [m for m in given.messages if m.role in _SPEAKERS and m.content]
     messages = [{"role": message.role, "content": _content(message.content)} for message in spoken]
-    unseen = await visit.unseen(key, messages)
     # A client echoes all the state that it was sent, and shared keys may have changed since.
     echoed = given.state if isinstance(given.state, dict) else {}
     state = {k: v for k, v in echoed.items() if scope_of(k) in ("session", "temp")}
+    answers = {entry.interrupt_id: entry for entry in given.resume or ()}
+    if waiting and (entry := answers.get(waiting.call_id)):
+        system = [m for m in messages[:1] if m["role"] in _INSTRUCTORS]
+        one_off = {k: v for k, v in state.items() if scope_of(k) == "temp"}
+        approvals = {waiting.call_id: _approved(entry)}
+        return visit.turn(key, system, RunOptions(state=one_off, approvals=approvals))
+    if waiting and isinstance(asked := visit.shown(waiting), ours.ApprovalEvent):
+        return _only(asked)  # the protocol keeps an interrupt open until it is answered
+    if answers and not (given.messages and given.messages[-1].role == "user"):
+        return _only()
+    unseen = await visit.unseen(key, messages)
     retry = visit.retry_key(unseen[-1], spoken[-1].id)
     return visit.turn(key, unseen, RunOptions(state=state, idempotency_key=retry))
 
 
-async def _only(event: ours.Event | None) -> Events:
-    if event:
+async def _only(*events: ours.Event) -> Events:
+    for event in events:
         yield event
 
 
@@ -101,7 +121,8 @@ def _part(part: Any) -> Json:
     if part.type == "text":
         return {"type": "text", "text": part.text}
     if part.type != "image" or part.source.type not in ("data", "url"):
-        raise Refusal(400, "A message can hold text, and images as data or by URL.")
+        # Not an error: the client sends it again with every later run of its thread.
+        return {"type": "text", "text": f"[An attachment ({part.type}) that cannot be read here]"}
     prefix = f"data:{part.source.mime_type};base64," if part.source.type == "data" else ""
     return {"type": "image_url", "image_url": prefix + part.source.value}
 
@@ -180,7 +201,7 @@ class _Run:
             case ours.OutputEvent():
                 self._end.result = _plain(event.value)
             case _:
-                yield ui.CustomEvent(name=f"cuecard.{event.type}", value=_plain(event))
+                yield _custom(event)
 
     def _interrupt(self, approval: ours.ApprovalEvent) -> ui.Interrupt:
         shown = approval.call_id in self._calls
@@ -192,6 +213,10 @@ class _Run:
             response_schema=_ANSWER,
             metadata={"cuecard": _plain(approval)},
         )
+
+
+def _custom(event: ours.Event) -> ui.BaseEvent:
+    return ui.CustomEvent(name=f"cuecard.{event.type}", value=_plain(event))
 
 
 def _plain(value: object) -> Any:
