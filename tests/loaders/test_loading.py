@@ -188,6 +188,8 @@ def test_all_errors_come_in_one_pass(write):
         ("a.md", "---\nname: a\nHi", "never closed"),
         ("a.md", "---\ninstruction: One.\n---\nTwo.", "keep one or the other"),
         ("a.yaml", "", "is empty"),
+        ("a.yaml", "tools:\n  - function:", "Expected text, not nothing"),
+        ("a.yaml", "sub_agents: ''", "Expected a list"),
         ("a.yaml", "settings: {temperature: '0.5'}", "Remove the quotes"),
         ("a.yaml", "Just prose.", "Expected a mapping"),
         ("a.yaml", "instruction: {replace: x}\nplanning: true", "no place for planning"),

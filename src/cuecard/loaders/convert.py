@@ -101,8 +101,11 @@ def _struct(node: "Node", given: "dict[str, Node]", kind: type[msgspec.Struct]) 
         elif child.value in _NULLS and not (child.style or field.required):
             if field.type is Any:
                 values[field.name] = None
-        elif (value := convert(child, field.type)) is not None or child.value in _NULLS:
-            values[field.name] = value
+        else:
+            reported = len(node.document.diagnostics)
+            value = convert(child, field.type)
+            if value is not None or len(node.document.diagnostics) == reported:
+                values[field.name] = value
     missing = [key for key, field in fields.items() if field.required and field.name not in values]
     for key in missing:
         if key not in given:

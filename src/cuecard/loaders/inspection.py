@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from itertools import islice
 
 from cuecard.context.base import Parts
@@ -124,10 +125,10 @@ def _mistyped(
             if key not in declared and (hint := did_you_mean(key, _alike(key, likelier))):
                 yield written, f"is not declared, but is very like another key.{hint}"
         elif not (found["double"] and Template(written[1:-1]).placeholders):  # an escape
-            scope = did_you_mean(found["scope"] or "", ("app", "user", "temp")).partition("'")[2]
+            scope = get_close_matches((found["scope"] or "").lower(), ("app", "user", "temp"), 1)
             if found["scope"] and not scope:
                 continue  # more likely CSS, or an example of a format
-            key = f"{scope[:-2]}:" * bool(scope) + re.sub("[- ]", "_", found["key"])
+            key = ":".join([*scope, re.sub("[- ]", "_", found["key"])])
             yield written, f"is sent as it is. Did you mean {{{key}{found['optional'] or ''}}}?"
 
 
