@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cuecard.context import search
 from cuecard.context.files import attach
-from cuecard.core.errors import ConfigError
+from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.messages import Attachment, UserMessage
 from cuecard.sessions import open_store
 from cuecard.testing import call
@@ -129,3 +129,12 @@ async def test_a_file_attached_again_is_told_from_its_earlier_text():
 def test_an_image_is_labelled_by_what_it_is(project):
     write(project, {"photo.png": b"\xff\xd8\xff\xe0"})
     assert attach(UserMessage(""), "photo.png").images[0].url.startswith("data:image/jpeg;")
+
+
+async def test_a_small_file_can_be_searched_once_it_has_left_the_history():
+    search_call = call("search_files", query="refunds")
+    run = Run("ok", ContextOverflowError("full"), "A summary.", "ok", search_call, "ok")
+    await run.say("Read", files=[Attachment("terms.txt", "Refunds take nine days.")])
+    await run.say("More")
+    await run.say("How long?")
+    assert "nine days" in run.model.requests[-1].messages[-1].text

@@ -118,10 +118,13 @@ def _versions(context: ToolContext) -> tuple[Attachment, ...]:
 
 
 class Files(Source):
-    """Names the session's files, and offers to search them if some are large."""
+    """Names the session's files, and offers to search those that the model cannot see."""
+
+    def __init__(self, *, summarised: bool) -> None:
+        self._summarised = summarised  # then a small file may have left the history
 
     async def contribute(self, context: ToolContext, parts: Parts) -> None:
-        large = {file.name: is_large for file, is_large in _attachments(context)}
+        large = {file.name: big or self._summarised for file, big in _attachments(context)}
         lines = [
             f"{lead}, as data: {json.dumps(names, ensure_ascii=False)}"
             for lead, wanted in (("Attached files", False), ("Files for search_files", True))

@@ -64,7 +64,7 @@ async def gather(turn: Turn) -> tuple[Parts, dict[str, Tool]]:
     if turn.progress.has_files:
         from cuecard.context.files import Files
 
-        sources = [Files(), *sources]
+        sources = [Files(summarised=turn.progress.summarised > 0), *sources]
     for source in sources:
         await source.contribute(context_for(turn), parts)
     if member.agent.planning or member.agent.staged:
