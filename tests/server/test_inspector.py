@@ -180,11 +180,43 @@ async def test_a_tool_that_a_hook_calls_stays_in_the_chat(page, model):
         """Find the customer."""
         return "gold"
 
-    agent = Agent("a", model=model, before_reasoning=lambda ctx: ctx.call_tool(tool(look_up)))
+    def note() -> str:
+        """Note the visit."""
+        return "noted"
+
+    agent = Agent(
+        "a",
+        model=model,
+        before_reasoning=lambda ctx: ctx.call_tool(tool(look_up)),
+        after_reasoning=lambda ctx: ctx.call_tool(tool(note)),
+    )
     async with serving(Server(agent, token=TOKEN)) as owner:
         await visit(page, owner)
-        await say(page, "hello")
-        await expect(page.locator(".tool")).to_contain_text("gold")
+        rows = []
+        for text in ("one", "two"):
+            await say(page, text)
+            rows += [text, "gold", f"You said: {text}", "noted"]
+        await page.get_by_role("button", name="New session", exact=True).click()
+        await expect(page.locator(".tool")).to_have_count(0)
+        await page.get_by_role("button", name="Sessions").click()
+        await page.get_by_role("button", name="one").click()
+        await expect(page.locator(".said, .tool pre:last-child")).to_have_text(rows)
+
+
+async def test_a_person_answers_a_customer_and_hands_back(page, owner, ada):
+    await ada.turn("s", "CALL escalate {}")
+    await visit(page, owner)
+    await page.get_by_role("button", name="Sessions").click()
+    await page.get_by_role("button", name="CALL escalate").click()
+    await expect(page.get_by_role("group", name="Handover")).to_be_visible()
+    await ada.turn("s", "anyone?")
+    await expect(page.locator(".said").last).to_have_text("anyone?")
+    await say(page, "I am here.")
+    await expect(page.locator(".said:not(.user)")).to_have_text("I am here.")
+    await page.get_by_role("button", name="Hand back").press("Enter")
+    await expect(page.get_by_role("group", name="Handover")).to_be_hidden()
+    await ada.turn("s", "thanks")
+    assert (await ada.said("s"))[1:] == ["anyone?", "I am here.", "thanks", "You said: thanks"]
 
 
 async def test_text_is_never_markup_and_the_token_is_in_no_address(page, model, effects):

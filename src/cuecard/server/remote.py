@@ -37,13 +37,13 @@ class RemoteConversation:
     ) -> None:
         self._client, self._files, self._suffix = client, files, suffix
         self._state = dict(state or {})
-        self._query = f"?{urlencode({'user_id': user_id})}" if user_id else ""
+        self._query = "?" + urlencode({} if user_id is None else {"user_id": user_id})
         agent = client.call("GET", "/agent")
         self.name: str = agent["name"]
         self.quiet_tools: Collection[str] = agent["quiet_tools"]
         self._defaults = agent["state"]
         if resume:
-            listed = client.call("GET", f"/sessions{self._query or '?'}&limit=1000")
+            listed = client.call("GET", f"/sessions{self._query}&limit=1000")
             session_id = next((info["id"] for info in listed if info["user_id"] == user_id), None)
             if session_id is None:
                 raise SessionError("The server has no session to continue. Leave out --continue.")

@@ -2,22 +2,25 @@
 
 import { drawAgent } from "./agent.js";
 import { call, setToken, stream, takeToken } from "./api.js";
-import { drawChat } from "./chat.js";
+import { drawChat, unstored } from "./chat.js";
 import { $, count, fill, h } from "./dom.js";
 import { drawPrompt } from "./prompt.js";
 
 const POLL = 1000; // milliseconds between looks at the agent's file
 let agent = null;
 let view = null;
+const ran = new Map(); // by session: calls that a hook or a script made, which no store keeps
 
 const forUser = ({ user }) => (user ? `?${new URLSearchParams({ user_id: user })}` : "");
 const address = (of, more = "") => `sessions/${encodeURIComponent(of.id)}${more}${forUser(of)}`;
+const withPerson = () => view.session.status === "human";
 const newId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 
 function draw(...parts) {
   view.agent = agent;
   for (const part of parts.length ? parts : [drawChat, drawPrompt, drawAgent]) part(view, act);
   $("send").textContent = view.running ? "Stop" : "Send";
+  $("message").placeholder = withPerson() ? "Reply as a person" : "Write a message";
   $("save").disabled = !agent.file || !view.session.turns || Boolean(view.running);
 }
 
@@ -35,8 +38,9 @@ async function open(id, user) {
     pending: Object.create(null), // state that goes with the next turn
     changed: new Set(),
     notes: [],
-    ran: [], // tool calls seen live: those that a hook makes are in no stored history
   };
+  if (!ran.has(address(view))) ran.set(address(view), []);
+  view.ran = ran.get(address(view));
   await refresh(view);
   $("log").scrollTop = $("log").scrollHeight;
 }
@@ -44,13 +48,14 @@ async function open(id, user) {
 const blank = () => ({ messages: [], state: {}, plan: [], turns: 0 });
 
 /** Reads `mine` from the server. By the time that is done, another session may be open. */
-async function refresh(mine) {
+async function refresh(mine, onRead) {
   try {
     const stored = call(address(mine)).catch((error) => {
       if (error.status === 404) return blank();
       throw error;
     });
     [mine.session, mine.calls] = await Promise.all([stored, call(address(mine, "/calls"))]);
+    onRead?.();
   } catch (error) {
     mine.notes.push({ kind: "error", text: error.message });
   }
@@ -90,9 +95,28 @@ async function takeTurn(body) {
     if (!signal.aborted) mine.notes.push({ kind: "error", text: error.message });
     else await new Promise((resolve) => setTimeout(resolve, 300)); // the server stores what it got
   }
-  await refresh(mine);
+  const live = mine.session.messages;
+  await refresh(mine, () => mine.ran.push(...unstored(live, mine.session.messages)));
   const kept = mine.session.messages.findLast((message) => message.origin === "user");
   if (said && kept?.text !== said && mine === view) $("message").value ||= said;
+}
+
+async function actAsPerson(body) {
+  const mine = view;
+  mine.notes = [];
+  try {
+    await call(address(mine, "/human"), body);
+  } catch (error) {
+    mine.notes.push({ kind: "error", text: error.message });
+    if (mine === view) $("message").value ||= body.text ?? "";
+  }
+  await refresh(mine);
+}
+
+/** While a person has the session, its user writes from elsewhere. */
+async function listen(mine) {
+  const now = await call(address(mine)).catch(() => mine.session);
+  if (now.updated_at !== mine.session.updated_at && !mine.running) await refresh(mine);
 }
 
 /** Once stored, state must not undo what tools set. Only `temp:` keys go with every turn. */
@@ -123,11 +147,7 @@ function apply(mine, event) {
   } else if (event.type === "tool_call") {
     reply().calls.push({ ...event, id: event.call_id });
   } else if (event.type === "tool_result") {
-    const result = { ...event, role: "tool", text: event.result };
-    const made = session.messages.flatMap((m) => m.calls ?? []).find(({ id }) => id === event.call_id);
-    const { turn } = session.messages.findLast((message) => message.turn);
-    if (made) mine.ran.push({ turn, call: made, result });
-    session.messages.push(result);
+    session.messages.push({ ...event, role: "tool", text: event.result });
   } else if (event.type === "state") {
     settle(mine);
     for (const [key, value] of Object.entries(event.changed)) {
@@ -145,7 +165,7 @@ function apply(mine, event) {
   } else if (event.type === "notice") {
     mine.notes.push({ kind: "warning", text: event.message });
   } else if (event.type === "handover" && event.status === "unavailable") {
-    mine.notes.push({ kind: "warning", text: "The agent asked for a person, but nobody is here." });
+    mine.notes.push({ kind: "warning", text: "The agent asked for a person. To be one, serve it with --handover." });
   }
 }
 
@@ -153,6 +173,10 @@ const act = {
   decide(id, yes) {
     $("message").focus();
     takeTurn({ approvals: { [id]: yes } });
+  },
+  handBack() {
+    $("message").focus();
+    actAsPerson({ hand_back: true });
   },
   showCall(index) {
     view.chosen = index;
@@ -193,6 +217,7 @@ async function poll() {
   $("login").close();
   const edition = agent.version > 1 ? ` · version ${agent.version}` : "";
   showStatus(agent.problems.length ? "down" : "up", (agent.file ?? "running") + edition);
+  if (view && withPerson()) await listen(view);
   if (JSON.stringify(agent) === JSON.stringify(before)) return;
   $("name").textContent = agent.name;
   document.title = `${agent.name} · Cuecard`;
@@ -226,10 +251,11 @@ function on(target, name, handle) {
 
 on($("composer"), "submit", ({ submitter }) => {
   const text = $("message").value;
+  if (!view) return;
   if (view.running) return submitter && view.running.abort();
   if (!text.trim()) return;
   $("message").value = "";
-  return takeTurn({ messages: text });
+  return withPerson() ? actAsPerson({ text }) : takeTurn({ messages: text });
 });
 
 on($("message"), "keydown", (event) => {
@@ -281,7 +307,7 @@ on($("browse"), "click", async () => {
   const row = ({ id, user_id: user, title, turns, updated_at: updated }) => {
     const when = new Date(updated * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
     const facts = [when, count(turns, "turn"), user].filter(Boolean).join(" · ");
-    const attributes = { "aria-current": id === view.id, onclick: () => begin(id, user) };
+    const attributes = { "aria-current": id === view.id && user === (view.user ?? null), onclick: () => begin(id, user) };
     return h("li", h("button", attributes, h("b", title || id), h("small", facts)));
   };
   const listed = await call("sessions");
