@@ -92,6 +92,15 @@ async def test_a_session_is_handed_over_only_if_someone_is_there(servers, provid
     assert ("Session 's' waits for a person" in server.log.read_text()) == bool(flags)
 
 
+async def test_a_failure_is_logged_each_time(servers, provider):
+    server = await servers.start(env=provider.env | {"CUECARD_TOKEN": TOKEN})
+    provider.default = Fail()
+    async with client_of(server.url) as owner:
+        for _ in range(3):
+            await owner.send("POST", "/sessions/s/turns", {"messages": "hello"})
+    assert server.log.read_text().count("A request failed") == 3
+
+
 async def test_the_noted_token_goes_to_its_own_server_only(provider):
     url = provider.url.removesuffix("/v1")
     seen = []

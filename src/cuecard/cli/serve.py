@@ -1,6 +1,8 @@
 """`cuecard serve`: an agent behind HTTP, with the inspector."""
 
+import logging
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,11 +11,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cuecard.cli.options import Options, shared_options
-from cuecard.cli.terminal import echo, note, warn
+from cuecard.cli.terminal import echo, inert, note, warn
 from cuecard.core.errors import needs_extra
 
 if TYPE_CHECKING:
     from cuecard.prompt.config import ReadonlyContext
+
+
+class _Log(logging.Handler):
+    """Every record, with its time. The terminal's own handler says a thing once, and keeps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {inert(self.format(record))}", err=True)
 
 
 @click.command("serve")
@@ -76,6 +85,7 @@ def command(
         if host not in ("127.0.0.1", "::1", "localhost"):
             warn(f"Listening on {host} without TLS. Put a proxy that has it in front.")
 
+    logging.getLogger("cuecard").handlers = [_Log()]
     process.run(server, host, port, drain, ready)
 
 
@@ -92,4 +102,6 @@ def _function(flag: str, reference: str | None) -> Any:
 
 def _call_a_person(context: "ReadonlyContext", reason: str) -> None:
     whose = f" of {context.user_id!r}" if context.user_id else ""
-    note(f"Session {context.session.id!r}{whose} waits for a person, in the inspector's Sessions.")
+    logging.getLogger("cuecard").warning(
+        "Session %r%s waits for a person.", context.session.id, whose
+    )
