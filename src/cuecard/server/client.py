@@ -13,6 +13,7 @@ import msgspec
 
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.state import to_json
+from cuecard.models.sse import EventParser
 from cuecard.server.discovery import TOKEN_VARIABLE, Note, checked_token, notes, proof
 
 SILENCE_SECONDS = 120.0  # a server that is at work sends a sign of life far more often
@@ -41,18 +42,14 @@ class Client:
             line = connection.sock
             try:
                 response = await asyncio.to_thread(self._send, connection, "POST", path, body)
-                rest = bytearray()
+                parser = EventParser()
                 while piece := await asyncio.to_thread(response.read1):
-                    rest += piece
-                    *lines, rest = rest.split(b"\n") if b"\n" in piece else [rest]
-                    for data in lines:
-                        if data.startswith(b"data:"):
-                            event = msgspec.json.decode(data[5:])
-                            if event["type"] == "error":
-                                raise ServerError(event["error"]["message"])
-                            if event["type"] == "done":
-                                return
-                            yield event
+                    for event in map(msgspec.json.decode, parser.feed(piece)):
+                        if event["type"] == "error":
+                            raise ServerError(event["error"]["message"])
+                        if event["type"] == "done":
+                            return
+                        yield event
                 raise HTTPException("it hung up before the turn was done")
             finally:
                 with suppress(OSError):
