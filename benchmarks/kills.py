@@ -101,7 +101,7 @@ def reply(body):
     time.sleep(0.01)
     if asked[-1]["role"] == "user":
         return [Call("pay", ticket=f"{name}-a"), Call("pay", ticket=f"{name}-b")]
-    return f"Answer {name} " + "and so on " * 30
+    return f"Answer {name} " + "a " * 1500  # long enough for kills to land in it
 
 
 def said(body, *roles):
