@@ -137,6 +137,17 @@ async def test_scopes(store):
     assert await store.get_shared_state(app_name="app", user_id="ada") == {"user:u": 2, "app:a": 3}
 
 
+async def test_shared_state_can_be_written_without_a_session(store):
+    ada = {"app_name": "app", "user_id": "ada"}
+    await store.save_shared_state(**ada, changes={"app:a": b"1", "user:u": b"2", "user:x": b"3"})
+    await store.save_shared_state(**ada, changes={"user:x": None})
+    with pytest.raises(SessionError, match="belongs to a session"):
+        await store.save_shared_state(**ada, changes={"app:a": b"9", "own": b"1"})
+    assert await store.get_shared_state(**ada) == {"app:a": 1, "user:u": 2}
+    assert await store.get_shared_state(app_name="app", user_id="bob") == {"app:a": 1}
+    assert await store.list_sessions() == []
+
+
 async def test_concurrent_writes_to_shared_state_all_survive(store):
     await asyncio.gather(
         *[

@@ -7,7 +7,6 @@ A customer's history is trusted no further than that: they go on from its end, a
 unknown here reaches the model as their own account of it.
 """
 
-import os
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -163,15 +162,7 @@ class _Scratch:
             }
             messages, progress = list(lease.messages), lease.progress
         if changes:
-            await self._share(changes)
+            app_name, user_id, _ = self._key
+            await self._real.save_shared_state(app_name=app_name, user_id=user_id, changes=changes)
         size = sum(map(len, [to_json(messages), progress, *own.values()])) + 400 * len(messages)
         return _Kept(self._key.session_id, messages, own, progress, size + 1000)
-
-    async def _share(self, changes: Changes) -> None:
-        """A store takes shared keys only with a session, and they outlive it."""
-        key = self._key._replace(session_id=os.urandom(8).hex())
-        try:
-            async with self._real.lease(key) as lease:
-                await lease.save((), changes, (), b"")
-        finally:
-            await self._real.delete_session(**key._asdict())

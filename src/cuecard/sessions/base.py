@@ -103,6 +103,12 @@ class SessionService(ABC):
         """The `app:` and `user:` keys that a new session would start with."""
 
     @abstractmethod
+    async def save_shared_state(
+        self, *, app_name: str, user_id: str | None = None, changes: Changes
+    ) -> None:
+        """Write `app:` and `user:` keys without a session."""
+
+    @abstractmethod
     async def get_calls(
         self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
     ) -> list[CallRecord]:

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from math import isqrt
 from typing import Any
 
@@ -85,18 +84,9 @@ class InMemorySessionService(Store):
         self._texts: Texts = {}  # the latest of any session, for a new one to share
         self._lock = threading.Lock()
 
-    @asynccontextmanager
-    async def lease(self, key: SessionKey) -> AsyncIterator["_Lease"]:
-        await self.queues.enter(rules.checked(key), self.wait)
-        try:
-            with self._lock:
-                lease = _Lease(self, key)
-            try:
-                yield lease
-            finally:
-                lease.ended = True
-        finally:
-            self.queues.leave(key)
+    async def _acquire(self, key: SessionKey) -> "_Lease":
+        with self._lock:
+            return _Lease(self, key)
 
     async def get_session(
         self, *, app_name: str, user_id: str | None = None, session_id: str
@@ -115,6 +105,19 @@ class InMemorySessionService(Store):
         Filter(app_name, user_id).checked()
         with self._lock:
             return rules.decode_state(self._state_of([(app_name,), (app_name, user_id)]))
+
+    async def save_shared_state(
+        self, *, app_name: str, user_id: str | None = None, changes: Changes
+    ) -> None:
+        with self._lock:
+            self._apply(rules.shared(app_name, user_id, changes))
+
+    def _apply(self, changes: list[tuple[Owner, str, bytes | None]]) -> None:
+        for owner, name, value in changes:
+            if value is None:
+                self._state.get(owner, {}).pop(name, None)
+            else:
+                self._state.setdefault(owner, {})[name] = value
 
     async def get_calls(
         self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
@@ -174,6 +177,9 @@ class _Lease:
         self.state = store._state_of(rules.owners(key))
         self.progress = self._stored.progress
 
+    def release(self) -> None:
+        self.ended = True
+
     async def save(
         self,
         messages: Sequence[Message],
@@ -194,11 +200,7 @@ class _Lease:
             stored.progress = progress
             stored.messages += messages
             stored.calls += map(self._shrink, calls)
-            for owner, name, value in changes:
-                if value is None:
-                    store._state.get(owner, {}).pop(name, None)
-                else:
-                    store._state.setdefault(owner, {})[name] = value
+            store._apply(changes)
 
     def _shrink(self, call: CallRecord) -> _Call:
         prompt, own, anyone = call.prompt, self._stored.texts, self._store._texts

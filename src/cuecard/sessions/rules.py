@@ -57,6 +57,17 @@ def owner_of(key: SessionKey, name: str) -> Owner:
     return key[: 1 if scope == "app" else 2 if scope == "user" else 3]
 
 
+def shared(
+    app_name: str, user_id: str | None, changes: Changes
+) -> list[tuple[Owner, str, bytes | None]]:
+    Filter(app_name, user_id).checked()
+    for name in changes:
+        if scope_of(name) == "session":
+            raise SessionError(f"State key {name!r:.60} belongs to a session.")
+    key = SessionKey(app_name, user_id, "")
+    return [(owner_of(key, name), name, value) for name, value in changes.items()]
+
+
 def decode_state(state: Mapping[str, bytes]) -> dict[str, Any]:
     return {name: msgspec.json.decode(value) for name, value in state.items()}
 
@@ -107,6 +118,30 @@ class StoreLease(Lease, Protocol):
     def exists(self) -> bool:
         """Whether the session has ever been saved."""
 
+    def release(self) -> None: ...
+
+
+class _Holding:
+    """Not a generator: a loop that shuts down would close that before the turn which it serves."""
+
+    def __init__(self, store: "Store", key: SessionKey) -> None:
+        self._store, self._key = store, key
+
+    async def __aenter__(self) -> StoreLease:
+        await self._store.queues.enter(checked(self._key), self._store.wait)
+        try:
+            self._lease = await self._store._acquire(self._key)
+        except BaseException:
+            self._store.queues.leave(self._key)
+            raise
+        return self._lease
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            self._lease.release()
+        finally:
+            self._store.queues.leave(self._key)
+
 
 class Store(SessionService):
     """The base of the built-in stores. A turn waits at most `wait` seconds for the one before."""
@@ -115,8 +150,12 @@ class Store(SessionService):
         self.wait = wait
         self.queues = TurnQueues()
 
+    def lease(self, key: SessionKey) -> AbstractAsyncContextManager[StoreLease]:
+        return _Holding(self, key)
+
     @abstractmethod
-    def lease(self, key: SessionKey) -> AbstractAsyncContextManager[StoreLease]: ...
+    async def _acquire(self, key: SessionKey) -> StoreLease:
+        """The session, once no other process has it. No other turn of this one does."""
 
     @abstractmethod
     async def _list(self, which: Filter, limit: int | None) -> list[SessionInfo]: ...

@@ -4,8 +4,7 @@ import asyncio
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -74,11 +73,9 @@ class SqlStore(Store):
         self._reader = Worker(database(), writes=False, patience=patience)
         self._cache = _Cache()
 
-    @asynccontextmanager
-    async def lease(self, key: SessionKey) -> AsyncIterator["_Lease"]:
-        claim = Claim(rules.checked(key), tables.key_of(key), random_id())
+    async def _acquire(self, key: SessionKey) -> "_Lease":
+        claim = Claim(key, tables.key_of(key), random_id())
         deadline = time.monotonic() + self.wait
-        await self.queues.enter(key, self.wait)
         self._writer.leases.add(claim.token)
         try:
             pause = 0.002
@@ -88,17 +85,10 @@ class SqlStore(Store):
                 await asyncio.sleep(pause := min(2 * pause, 0.05))
             head, state = won
             log = await self._catch_up(self._cache.take(claim.key), head)
-            lease = _Lease(self._writer, claim, log, state)
-            try:
-                yield lease
-            finally:
-                lease.ended = True
-                if log.head and not claim.failed:
-                    self._cache.keep(claim.key, log)
-        finally:
-            self._writer.post(tables.release, claim)
-            self._writer.leases.discard(claim.token)
-            self.queues.leave(key)
+        except BaseException:
+            _give_back(self._writer, claim)
+            raise
+        return _Lease(self._writer, self._cache, claim, log, state)
 
     async def _catch_up(self, log: _Log, head: Head | None) -> _Log:
         """The log as of `head`, reading only what others have added."""
@@ -147,6 +137,15 @@ class SqlStore(Store):
         owners = [(app_name,), (app_name, user_id)]
         return await self._read(lambda db: tables.read_state(db, owners)) or {}
 
+    async def save_shared_state(
+        self, *, app_name: str, user_id: str | None = None, changes: Changes
+    ) -> None:
+        future = self._writer.submit(tables.save_shared, rules.shared(app_name, user_id, changes))
+        cancelled = await finish(future)
+        future.result()
+        if cancelled:
+            raise cancelled
+
     async def get_calls(
         self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
     ) -> list[CallRecord]:
@@ -177,9 +176,17 @@ class SqlStore(Store):
         await self._writer.close()
 
 
+def _give_back(writer: Worker, claim: Claim) -> None:
+    writer.post(tables.release, claim)
+    writer.leases.discard(claim.token)
+
+
 class _Lease:
-    def __init__(self, writer: Worker, claim: Claim, log: _Log, state: dict[str, bytes]) -> None:
+    def __init__(
+        self, writer: Worker, cache: _Cache, claim: Claim, log: _Log, state: dict[str, bytes]
+    ) -> None:
         self._writer = writer
+        self._cache = cache
         self._claim = claim
         self._log = log
         self._saves = 0
@@ -188,6 +195,12 @@ class _Lease:
         self.messages = list(log.messages)
         self.state = state
         self.progress = log.head.progress if log.head else b""
+
+    def release(self) -> None:
+        self.ended = True
+        if self._log.head and not self._claim.failed:
+            self._cache.keep(self._claim.key, self._log)
+        _give_back(self._writer, self._claim)
 
     async def save(
         self,

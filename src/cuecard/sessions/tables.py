@@ -121,7 +121,7 @@ def save(db: Database, saves: list[Save]) -> list[Saved | SessionError | None]:
     messages: list[Row] = []
     calls: list[Row] = []
     links: set[tuple[bytes, bytes]] = set()
-    state: dict[tuple[bytes, str], Row] = {}
+    state: list[tuple[Owner, str, bytes | None]] = []
     renewed: dict[bytes, Row] = {}
     with db.transaction("write"):
         me, keys = db.holder(), sorted({s.claim.key for s in saves})
@@ -142,8 +142,7 @@ def save(db: Database, saves: list[Save]) -> list[Saved | SessionError | None]:
             for n, ((turn, body, _), names) in enumerate(zip(s.calls, prompts, strict=True)):
                 calls.append((head.id, head.calls + n, turn, body, b"".join(names)))
                 links |= {(key, chunk) for chunk in names if chunk not in s.linked}
-            for owner, variable, value in s.state:
-                state[key_of(owner), variable] = value or b"", app, user if len(owner) == 2 else ""
+            state += s.state
             renewed[key] = key, me, token, s.number
             heads[key] = head = replace(
                 head,
@@ -163,12 +162,27 @@ def save(db: Database, saves: list[Save]) -> list[Saved | SessionError | None]:
         db.run_all("INSERT INTO cuecard_messages VALUES {}", messages)
         db.run_all("INSERT INTO cuecard_calls VALUES {}", calls)
         chunks.store(db, links, bodies)
-        changes = [(*where, *state[where]) for where in sorted(state)]
-        # A key is removed by emptying it first, so that one statement takes every lock in order.
-        db.run_all(_upsert("state", "owner, name", "value"), changes)
-        removed = [change[:2] for change in changes if not change[2]]
-        db.run_all(_delete_pairs("state", "owner, name"), removed)
+        _write_state(db, state)
     return results
+
+
+def save_shared(db: Database, saves: list[list[tuple[Owner, str, bytes | None]]]) -> list[None]:
+    with db.transaction("write"):
+        db.version()  # a newer release may have migrated the store since it was opened
+        _write_state(db, [change for changes in saves for change in changes])
+    return [None] * len(saves)
+
+
+def _write_state(db: Database, given: list[tuple[Owner, str, bytes | None]]) -> None:
+    state = {
+        (key_of(owner), name): (value or b"", owner[0], owner[1] if len(owner) == 2 else "")
+        for owner, name, value in given
+    }
+    changes = [(*where, *state[where]) for where in sorted(state)]
+    # A key is removed by emptying it first, so that one statement takes every lock in order.
+    db.run_all(_upsert("state", "owner, name", "value"), changes)
+    removed = [change[:2] for change in changes if not change[2]]
+    db.run_all(_delete_pairs("state", "owner, name"), removed)
 
 
 def delete(db: Database, which: Filter, limit: int) -> list[bytes]:
