@@ -124,3 +124,12 @@ def test_a_running_command_does_not_outlive_the_agent(repository, ending):
         process.send_signal(ending)
         assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == 128 + ending and not is_alive((repository / "pid").read_text())
+
+
+@pytest.mark.parametrize("flags", [["--yes"], []])
+def test_a_diff_is_shown_even_when_nobody_is_asked(repository, flags):
+    write(repository, {"json.py": "raise SystemExit('the project shadowed a module')"})
+    with Loopback(plan(), EDIT, plan("completed"), "Done.") as model:
+        done = model.cuecard("code", "Fix add", *flags, cwd=repository)
+    assert "+\treturn a + b" in done.stderr
+    assert ("a + b" in (repository / "src/calc.py").read_text()) == bool(flags)

@@ -14,10 +14,8 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
-from cuecard.cli.terminal import echo, styled
+from cuecard.cli.terminal import echo, quoted
 from cuecard.core.events import ApprovalEvent
-
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Editor:
@@ -50,11 +48,7 @@ class Editor:
 
 async def ask_approval(approval: ApprovalEvent) -> bool:
     """Shows all that the call would do, uncut. Anything but a yes is a no."""
-    details = approval.preview or msgspec.json.format(approval.arguments)
-    is_diff = "\n@@" in details
-    for line in details.rstrip("\n").split("\n"):
-        colour = _DIFF_COLOURS.get(line[:1]) if is_diff else None
-        echo(styled("  │ ", fg="yellow") + styled(line, fg=colour), err=True)
+    echo(quoted(approval.preview or msgspec.json.format(approval.arguments)), err=True)
     keys = create_input(always_prefer_tty=True)  # standard input may be a pipe
     with keys.raw_mode():  # what was typed before the question is no answer to it
         keys.read_keys()

@@ -114,12 +114,8 @@ class Chat:
     async def _prompt(self, agent: str) -> str:
         from cuecard.cli.prompts import draw_prompt
 
-        conversation = self.conversation
-        if not agent:
-            return draw_prompt(await conversation.explain(), sys.stderr, "next call")
-        if not isinstance(conversation, LocalConversation):
-            return "With --attach, only the next call's prompt can be shown."
-        return draw_prompt(await conversation.explain(agent=agent.strip()), sys.stderr)
+        prompt = await self.conversation.explain(agent=agent.strip() or None)
+        return draw_prompt(prompt, sys.stderr, "" if agent else "next call")
 
     async def _state(self, pair: str) -> str:
         try:

@@ -1,8 +1,6 @@
 """`cuecard code`: the coding agent, on the project in the working folder."""
 
 import os
-import signal
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -30,9 +28,6 @@ def command(prompt: Sequence[str], options: Options) -> None:
     """
     from cuecard.coding import coding_agent
 
-    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # unwind, so that commands end too
-        if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     text = read_prompt(prompt) if prompt else None
     if not options.mcp_config and os.path.exists(".mcp.json"):
         note("This project's .mcp.json is not used. If you trust it, add --mcp-config .mcp.json")

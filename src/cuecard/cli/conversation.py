@@ -28,7 +28,7 @@ class Conversation(Protocol):
 
     async def welcome(self) -> str: ...
 
-    async def explain(self) -> Prompt:
+    async def explain(self, *, agent: str | None = None) -> Prompt:
         """The prompt of the next model call."""
 
     async def status(self) -> SessionStatus: ...
@@ -99,9 +99,7 @@ class LocalConversation:
         others = [info.id for info in reversed(latest) if info.id != self.session_id]
         said: list[str] = []
         for name in (*others, self.session_id):
-            with suppress(
-                SessionError
-            ):  # one that is damaged must not keep this chat from starting
+            with suppress(SessionError):  # a damaged one must not keep this chat from starting
                 if session := await store.get_session(**self._owner, session_id=name):
                     asked = [m for m in session.messages if isinstance(m, UserMessage)]
                     said += [m.text for m in asked if m.origin == "user"]

@@ -44,7 +44,10 @@ class LiveView(View):
         self._gap = False  # whether a blank line is due before the next block
         self._has_begun = self._hinted = False  # whether a model has answered; `_HINT` is showing
         self._spinner = Spinner("dots", Text(_HINT, style="dim"), style="cyan")
-        self._live = Live(
+        self._live = self._new_live()
+
+    def _new_live(self) -> Live:
+        return Live(
             console=self._console,
             get_renderable=self._draw,
             refresh_per_second=12,
@@ -82,7 +85,9 @@ class LiveView(View):
                     super().plan(self._plan)
 
     def _clear(self) -> None:
-        self._live.stop()
+        if self._live.is_started:
+            self._live.stop()
+            self._live = self._new_live()  # the old one would erase its last height again
         if self._hinted:
             self._hinted = False
             self._console.control(Control((ControlType.ERASE_IN_LINE, 0)))

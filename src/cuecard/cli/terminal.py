@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 _WIDEST_LINE = 160
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 warned: set[str] = set()  # a notice is both logged and an event; each turn clears this
 
 
@@ -168,3 +169,12 @@ def report(error: BaseException) -> None:
         print_diagnostics(error.diagnostics, err=True)
     else:
         echo(f"{styled('error:', fg='red', bold=True)} {inert(describe(error))}", err=True)
+
+
+def quoted(details: str) -> str:
+    """What a call would do, behind a bar, and in colour if it is a diff."""
+    colours = _DIFF_COLOURS if "\n@@" in details else {}
+    return "\n".join(
+        styled("  │ ", fg="yellow") + styled(line, fg=colours.get(line[:1]))
+        for line in details.rstrip("\n").split("\n")
+    )

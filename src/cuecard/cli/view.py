@@ -9,12 +9,14 @@ from contextlib import aclosing, contextmanager, redirect_stdout
 import click
 
 from cuecard.cli.conversation import Conversation
+from cuecard.cli.interrupts import ending_on_signals
 from cuecard.cli.terminal import (
     describe,
     echo,
     inert,
     note,
     one_line,
+    quoted,
     styled,
     usage_text,
     warn,
@@ -57,7 +59,8 @@ class View:
     async def take_turn(self, text: str) -> None:
         warned.clear()
         self.calls = []
-        with self.during_turn(), redirect_stdout(sys.stderr):  # tools may print
+        # Tools may print, but only the answer goes to standard output.
+        with ending_on_signals(), self.during_turn(), redirect_stdout(sys.stderr):
             async with aclosing(self.conversation.stream(text, self.approve)) as stream:
                 async for event in stream:
                     if isinstance(event, events.UsageEvent):
@@ -131,6 +134,8 @@ class View:
         self.aside(f"{styled('Plan', bold=True)}\n{checklist(items)}")
 
     async def approve(self, approval: events.ApprovalEvent) -> bool:
+        if approval.preview and (self.yes or not sys.stderr.isatty()):
+            self.aside(quoted(approval.preview))
         if self.yes:
             return True
         if not sys.stderr.isatty():
