@@ -1,7 +1,6 @@
 """Builds the agents that a YAML or Markdown file declares, and finds all its errors in one pass."""
 
 import os
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,7 +23,7 @@ from cuecard.tools.function import tool
 from cuecard.tools.shapes import shape_of
 
 MAX_NESTING = 32  # of agents below the root, inline or in other files
-MAX_COMMAND = 32_000  # characters; splitting one into words takes quadratic time
+
 _FUNCTIONS = ("memory", "guidance", "before_reasoning", "check_answer", "after_reasoning")
 _TYPES = {
     "string": str,
@@ -57,18 +56,10 @@ def _read(path: str) -> tuple[Document, Node | None]:
         raise FileError([Diagnostic(file, 1, 1, "error", "It is empty. Give it an instruction.")])
     if kind_of(path) in (".yaml", ".yml"):
         return Document(text, file), None
-    from frontmatter.default_handlers import YAMLHandler
+    from cuecard.core.front_matter import split_front_matter
 
-    head, body, handler = "", text, YAMLHandler()
-    if handler.detect(text.lstrip("\n")):
-        try:
-            keys, body = handler.split(text)
-        except ValueError:
-            problem = "The front matter is never closed. End it with a line of ---."
-            raise FileError([Diagnostic(file, 1, 1, "error", problem)]) from None
-        head = "\n" * text.count("\n", 0, text.index(keys)) + keys
-    document, body = Document(head, file), body.lstrip("\n")
-    line = text.count("\n", 0, len(text) - len(body)) + 1
+    head, body, line = split_front_matter(text, file)
+    document = Document(head, file)
     return document, Node(document, line, 1, body) if body.strip() else None
 
 
@@ -203,14 +194,10 @@ class _Builder:
             return given
         elif given.lower().endswith(".json") and os.path.isfile(self._path(given)):
             return self._path(given)
-        elif len(given) > MAX_COMMAND:
-            raise ConfigError(f"This command is over the limit of {MAX_COMMAND:,} characters.")
         else:
-            try:
-                command, *args = [w.strip('"') for w in shlex.split(given, posix=os.name != "nt")]
-            except ValueError:
-                raise ConfigError(f"{given[:60]!r} is neither a URL nor a command.") from None
-            entry = {"command": command, "args": args}
+            from cuecard.context.mcp.config import command_entry
+
+            entry = command_entry(given)
         if "command" in entry and not (cwd := entry.get("cwd", "")).startswith("$"):
             entry["cwd"] = self._path(cwd)
         return entry

@@ -17,6 +17,7 @@ from cuecard.models.names import DEFAULTS
 
 _PROVIDER_KEYS = {*DEFAULTS, "OLLAMA_API_KEY"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?((?:input:)?[^}:]+)(?::-([^}]*))?\}")
+MAX_COMMAND = 32_000  # characters; splitting one into words takes quadratic time
 _URL = re.compile(r"https?://(?:[^/?#]*@)?(?P<host>[^/?#]+)", re.IGNORECASE)
 _TRANSPORTS = ("", "stdio", "http", "streamablehttp")
 
@@ -109,12 +110,20 @@ def _decode(text: str, file: str) -> Any:
         raise ConfigError(f"{file}: is nested too deeply.") from None
 
 
+def command_entry(line: str) -> dict[str, Any]:
+    if len(line) > MAX_COMMAND:
+        raise ConfigError(f"This command is over the limit of {MAX_COMMAND:,} characters.")
+    try:
+        command, *args = [word.strip('"') for word in shlex.split(line, posix=os.name != "nt")]
+    except ValueError:
+        raise ConfigError(f"{line[:60]!r} is neither a URL nor a command.") from None
+    return {"command": command, "args": args}
+
+
 def _entry(given: Any) -> Any:
     """A URL or a command line, as the entry that it stands for."""
     if isinstance(given, str):
-        if _URL.match(given.strip()):
-            return {"url": given.strip()}
-        given = [word.strip('"') for word in shlex.split(given, posix=os.name != "nt")]
+        return {"url": given.strip()} if _URL.match(given.strip()) else command_entry(given)
     if isinstance(given, list | tuple) and given:
         return {"command": given[0], "args": given[1:]}
     return given
