@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -74,6 +76,7 @@ async def test_calls_run_side_by_side_and_are_stored_in_order():
         (call("ad"), "not_started", "Did you mean 'add'"),
         (call("fail"), "failed", "KeyError: 'gone'"),
         (call("leave"), "failed", "SystemExit"),
+        (call("quit"), "failed", "SystemExit"),
         (call("hang"), "interrupted", "may have had effects"),
         (call("keep"), "failed", "cannot be stored"),
         (call("flood"), "done", "more characters were cut"),
@@ -86,6 +89,9 @@ async def test_what_goes_wrong_in_a_call_goes_back_to_the_model(made, status, sa
     def leave():
         raise SystemExit(1)
 
+    async def quit():
+        raise SystemExit(0)
+
     def hang():
         threading.Event().wait(5)
 
@@ -95,7 +101,7 @@ async def test_what_goes_wrong_in_a_call_goes_back_to_the_model(made, status, sa
     def flood():
         return "\udcff" * 300_000
 
-    tools = [add, fail, leave, tool(hang, timeout=0.01), keep, flood]
+    tools = [add, fail, leave, quit, tool(hang, timeout=0.01), keep, flood]
     runner, model = scripted(Agent("a", tools=tools), made, "Sorry")
     assert await runner.run("Hi") == "Sorry"
     result = model.requests[1].messages[-1]
@@ -467,3 +473,20 @@ async def test_a_retry_notice_does_not_quote_one_off_text(caplog):
 def test_what_cannot_be_used_is_refused(make):
     with pytest.raises(errors.ConfigError):
         make()
+
+
+@pytest.mark.parametrize("store", ["memory", "sessions.db"])
+def test_a_stream_left_open_at_exit_ends_quietly(store, tmp_path):
+    program = f"""
+import asyncio, cuecard, cuecard.sessions, cuecard.testing
+model = cuecard.testing.ScriptedModel(["one two three"])
+store = cuecard.sessions.open_store({store!r})
+stream = cuecard.Runner(cuecard.Agent("a"), model=model, session_service=store).stream("Hi")
+async def main():
+    await anext(stream)
+asyncio.run(main())
+print(len(asyncio.run(store.list_sessions())))
+"""
+    command = [sys.executable, "-X", "dev", "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("1\n", "")

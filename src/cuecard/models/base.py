@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from cuecard.core.messages import Message, Native, ToolCall, ToolSpec, Usage
 
@@ -14,12 +14,14 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     temperature: float | None = None
     top_p: float | None = None
-    max_tokens: int | None = None
+    max_tokens: Annotated[int, Meta(gt=0)] | None = None
     seed: int | None = None
     stop: tuple[str, ...] = ()
     reasoning: str | None = None  # an effort, such as "none", "low" or "high"
-    timeout: float = 300.0  # seconds of silence before a call counts as stalled
-    retries: int = 3
+    timeout: Annotated[float, Meta(gt=0)] = (
+        300.0  # seconds of silence before a call counts as stalled
+    )
+    retries: Annotated[int, Meta(ge=0)] = 3
     extra: dict[str, Any] = {}  # merged into the request body as it is
 
 

@@ -12,7 +12,6 @@ from cuecard.core.functions import settle
 from cuecard.core.messages import ToolCall, ToolResult, ToolStatus
 from cuecard.core.state import to_text
 from cuecard.runtime import planning
-from cuecard.runtime.emitting import emit
 from cuecard.runtime.invoking import (
     Paused,
     RunContext,
@@ -54,12 +53,13 @@ async def serve_calls(turn: Turn, tools: Mapping[str, Tool]) -> Delegate | None:
                 await _run_all(turn, jobs)
         finally:
             delegation = _record(turn, frame, group)
-        await turn.flush()
         for job in group:
             if job.result:
-                await emit(
-                    ToolResultEvent(frame.agent, job.call.id, job.call.name, *job.result[::-1])
+                status, text = job.result
+                turn.events.append(
+                    ToolResultEvent(frame.agent, job.call.id, job.call.name, text, status)
                 )
+        await turn.save()  # and its result before that is shown
         if paused := next((job.paused for job in group if job.paused), None):
             raise paused
         if delegation:

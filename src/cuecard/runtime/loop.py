@@ -66,7 +66,6 @@ async def _tools(turn: Turn) -> Outcome | None:
     frame.stage = "reason"
     if turn.member.agent.staged and not frame.outcome:
         await advance_phase(turn)
-    await turn.save()
     return frame.outcome
 
 

@@ -78,8 +78,10 @@ class Progress(Struct, omit_defaults=True):
 _decode = msgspec.json.Decoder(Progress).decode
 
 
-def load_progress(stored: bytes) -> Progress:
+def load_progress(stored: bytes, session_id: str) -> Progress:
     try:
         return _decode(stored) if stored else Progress()
     except msgspec.DecodeError as error:
-        raise SessionError(f"The stored session is damaged: {error}") from None
+        raise SessionError(
+            f"Session '{session_id}' is damaged ({error}). Restore the store, or start a new one."
+        ) from None

@@ -163,7 +163,7 @@ class Runner:
     async def status(self, session_id: str, *, user_id: str | None = None) -> SessionStatus:
         key = self._key({"session_id": session_id, "user_id": user_id})
         session = await self.session_service.get_session(**key._asdict())
-        progress = load_progress(session.progress if session else b"")
+        progress = load_progress(session.progress if session else b"", session_id)
         speaker = progress.frames[-1].agent if progress.frames else progress.active
         plan = progress.plans.get(speaker or self.agent.name)
         return SessionStatus(

@@ -65,15 +65,25 @@ class Member:
     def bind_tools(self) -> None:
         own = [_as_tool(item) for item in self.agent.tools]
         explicit = {name_of(t.target) for t in own if t.spec.routes}
-        automatic = [transfer_to(name) for name in self._neighbours() if name not in explicit]
+        automatic = [
+            self.team[name].transfer for name in self._neighbours() if name not in explicit
+        ]
         for item in (*own, *automatic):
             if item.name in self.tools:
                 raise self._error(f"has two tools named '{item.name}'.")
             if item.target is not None:
-                target = self.team[name_of(item.target)].agent
-                default = target.description or f"Hand over to {target.name}."
-                item = replace(item, description=item.description or default)
+                item = self.team[name_of(item.target)].described(item)
             self.tools[item.name] = item
+
+    def described(self, route: Tool) -> Tool:
+        """A tool that leads here, with this agent's description if it has none of its own."""
+        default = self.agent.description or f"Hand over to {self.name}."
+        return route if route.description else replace(route, description=default)
+
+    @cached_property
+    def transfer(self) -> Tool:
+        """The automatic transfer to this agent, which all of its neighbours share."""
+        return self.described(transfer_to(self.name))
 
     def _neighbours(self) -> Iterator[str]:
         if not self.agent.auto_transfer:

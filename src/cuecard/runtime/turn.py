@@ -34,7 +34,7 @@ class Turn:
         self, team: Team, policy: Policy, key: SessionKey, lease: Lease, options: RunOptions
     ) -> None:
         self.team, self.policy, self.key, self.options = team, policy, key, options
-        self.progress = load_progress(lease.progress)
+        self.progress = load_progress(lease.progress, key.session_id)
         self.previous_agent = self.progress.active
         self.messages = list(lease.messages)
         self.state = State(
@@ -112,7 +112,7 @@ class Turn:
         """Put the history back as it was last stored, but for the results that it lacked."""
         results = [m for m in self.messages[self._saved :] if isinstance(m, ToolResult)]
         del self.messages[self._saved :]
-        stored = load_progress(self._saved_progress)
+        stored = load_progress(self._saved_progress, self.key.session_id)
         for name in ("summary", "summarised", "size", "has_files"):
             setattr(self.progress, name, getattr(stored, name))
         for result in results:

@@ -95,7 +95,10 @@ class Past:
 
     def _clues(self, user: UserMessage, guess: int) -> Clues:
         declined = self.declined.get(user.turn, ())
-        if user is self.turns[-1][0] and load_progress(self.session.progress).status == "ended":
+        if (
+            user is self.turns[-1][0]
+            and load_progress(self.session.progress, self.session.id).status == "ended"
+        ):
             return Clues("end_session", declined, guess)
         return Clues(None if user.turn in self.failed else "escalate", declined, guess)
 

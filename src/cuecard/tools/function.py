@@ -66,9 +66,12 @@ def tool(
 
     async def run(arguments: Arguments, context: ToolContext) -> Any:
         arguments = arguments | dict.fromkeys(context_names, context)
-        if is_async:
-            return await function(**arguments)
-        return await settle(await in_thread(partial(function, **arguments)))
+        try:
+            if is_async:
+                return await function(**arguments)
+            return await settle(await in_thread(partial(function, **arguments)))
+        except SystemExit as error:
+            raise ToolError(repr(error)) from None
 
     settings: Any = {"name": name, "description": (doc.description or "").strip(), **options}
     return Tool(
