@@ -129,7 +129,7 @@ def test_a_running_command_does_not_outlive_the_agent(repository, ending):
 @pytest.mark.parametrize("flags", [["--yes"], []])
 def test_a_diff_is_shown_even_when_nobody_is_asked(repository, flags):
     write(repository, {"json.py": "raise SystemExit('the project shadowed a module')"})
-    with Loopback(plan(), EDIT, plan("completed"), "Done.") as model:
+    with Loopback(plan(), EDIT, EDIT, plan("completed"), "Done.") as model:  # a rule holds one
         done = model.cuecard("code", "Fix add", *flags, cwd=repository)
     assert "+\treturn a + b" in done.stderr
     assert ("a + b" in (repository / "src/calc.py").read_text()) == bool(flags)
