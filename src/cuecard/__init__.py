@@ -1,7 +1,8 @@
 """Run LLM agents on a system prompt that you can see, test and keep cached."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from cuecard.core.errors import CuecardError as CuecardError
@@ -32,10 +33,8 @@ if TYPE_CHECKING:
     from cuecard.tools.base import ToolContext as ToolContext
     from cuecard.tools.function import tool as tool
 
-# Names load on first use, so that `cuecard check` and `--help` do not pay for the runtime.
-_HOMES = {
-    name: module
-    for module, names in {
+else:
+    _HOMES = {
         "core.errors": "CuecardError ToolError",
         "core.events": "Event",
         "core.prompts": "Prompt Section",
@@ -51,17 +50,9 @@ _HOMES = {
         "runtime.runner": "ApprovalRequiredError Runner",
         "tools.base": "Tool ToolContext",
         "tools.function": "tool",
-    }.items()
-    for name in names.split()
-}
-
-if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'cuecard' has no attribute '{name}'")
-        return getattr(import_module(f"cuecard.{_HOMES[name]}"), name)
+    }
+    __all__ = sorted(" ".join(_HOMES.values()).split())
+    __getattr__ = lazy_names(__name__, _HOMES)
 
     def __dir__() -> list[str]:
         return __all__

@@ -127,7 +127,8 @@ def test_the_plugin_costs_other_runs_no_import(project):
 
         def test_it():
             loaded = {m for m in sys.modules if m.startswith(("cuecard", "msgspec", "yaml"))}
-            assert loaded == {"cuecard", "cuecard.testing", "cuecard.testing.plugin"}
+            lazy = {"cuecard", "cuecard.core", "cuecard.core.lazy", "cuecard.testing"}
+            assert loaded == {*lazy, "cuecard.testing.plugin"}
         """,
     )
     assert "1 passed" in run_pytest().stdout

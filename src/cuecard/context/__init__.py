@@ -1,7 +1,8 @@
 """What joins a prompt from outside the agent: rules, skills, files and MCP."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from cuecard.context.folders import FolderPromptManager as FolderPromptManager
@@ -12,16 +13,10 @@ if TYPE_CHECKING:
     from cuecard.context.skills import Skills as Skills
 else:
     _HOMES = {
-        "FolderPromptManager": "folders",
-        "McpError": "mcp",
-        "McpPromptManager": "mcp",
-        "McpServers": "mcp",
-        "Rules": "rules",
-        "Skills": "skills",
+        "folders": "FolderPromptManager",
+        "mcp": "McpError McpPromptManager McpServers",
+        "rules": "Rules",
+        "skills": "Skills",
     }
-    __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __all__ = " ".join(_HOMES.values()).split()
+    __getattr__ = lazy_names(__name__, _HOMES)

@@ -1,21 +1,21 @@
 """The protocol between the loop and whatever adds to a prompt from outside the agent."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from cuecard.core.prompts import Section
 from cuecard.tools.base import Arguments, Tool, ToolContext
 
 
-@dataclass(slots=True)
-class Parts:
+class Parts(Struct):
     """What the sources add to one model call. Reuse `Section` and `Tool` objects between calls."""
 
-    skills: list[Section] = field(default_factory=list)  # for the preset's {{skills}} slot
-    rules: list[Section] = field(default_factory=list)  # always on
-    context: list[Section] = field(default_factory=list)  # what changes during a session
-    tools: list[Tool] = field(default_factory=list)
+    skills: list[Section] = []  # for the preset's {{skills}} slot
+    rules: list[Section] = []  # always on
+    context: list[Section] = []  # what changes during a session
+    tools: list[Tool] = []
 
 
 class Source:

@@ -1,10 +1,10 @@
 """Providers and the embedded engine, behind one small protocol."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from cuecard.core.lazy import lazy_names
 from cuecard.models.base import Model, ModelSettings, Reply, Request
-from cuecard.models.names import ADAPTERS, resolve_model
+from cuecard.models.names import resolve_model
 
 if TYPE_CHECKING:
     from cuecard.models.anthropic import AnthropicModel
@@ -28,10 +28,14 @@ __all__ = [
     "resolve_model",
     "set_profile",
 ]
-_HOMES = {"Profile": "profiles", "set_profile": "profiles", **dict(ADAPTERS.values())}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "anthropic": "AnthropicModel",
+            "chat": "ChatModel OllamaModel OpenRouterModel",
+            "gemini": "GeminiModel",
+            "profiles": "Profile set_profile",
+            "responses": "ResponsesModel",
+        },
+    )

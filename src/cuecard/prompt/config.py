@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from msgspec import Struct
+
 from cuecard.core.errors import ConfigError
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.messages import Message
 from cuecard.core.prompts import Section
 
 
-@dataclass(frozen=True, slots=True)
-class SessionView:
+class SessionView(Struct, frozen=True):
     """The running session."""
 
     id: str = ""
     app_name: str = ""
     user_id: str | None = None
-    state: Mapping[str, Any] = field(default_factory=dict)
+    state: Mapping[str, Any] = {}
     messages: Sequence[Message] = ()
 
 

@@ -28,8 +28,7 @@ PathLike = str | os.PathLike[str]
 Hook = Callable[[ToolContext], MaybeAwaitable[object]]
 
 
-@dataclass(frozen=True)
-class Retry:
+class Retry(msgspec.Struct, frozen=True):
     """From `check_answer`: drop the answer, and ask again with `feedback` in the prompt."""
 
     feedback: str

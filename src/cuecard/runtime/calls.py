@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import msgspec
 
@@ -30,8 +29,7 @@ INTERRUPTED = "Interrupted: the call was started but did not finish. It may have
 NOT_STARTED = "Not started: the turn stopped before this call ran. It had no effect."
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(msgspec.Struct):
     call: ToolCall
     tool: Tool | None
     context: RunContext

@@ -1,8 +1,8 @@
 """Builds the prompt and the tool list of one model call, for a run and for `explain` alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.context.base import Parts
@@ -27,8 +27,7 @@ _TRANSFERS = Section(
 )
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """What one model call is given. It is rendered once: a retry or a fallback reuses it."""
 
     sections: list[Section]

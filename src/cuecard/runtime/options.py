@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -51,8 +50,7 @@ class RunOptions(TypedDict, total=False):
     call_tool: Callable[[Tool, Arguments, ToolContext], Awaitable[Any]]
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(Struct, frozen=True):
     """The limits and callbacks that a runner gives each of its turns."""
 
     max_steps: int

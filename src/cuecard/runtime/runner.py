@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, Unpack
 
 from msgspec import Struct
@@ -253,8 +252,7 @@ class Runner:
             await turn.store()
 
 
-@dataclass(frozen=True)
-class _Snapshot:
+class _Snapshot(Struct, frozen=True):
     """A session to look at, without waiting for a turn that is under way."""
 
     messages: Sequence[Message]

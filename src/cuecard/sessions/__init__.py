@@ -1,11 +1,11 @@
 """Where conversations are kept, behind one small protocol."""
 
 import os
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cuecard.core.errors import SessionError
+from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from cuecard.sessions.base import Session, SessionInfo, SessionKey, SessionService
@@ -25,17 +25,16 @@ __all__ = [
     "open_store",
 ]
 
-_MODULES = {
-    "InMemorySessionService": "memory",
-    "PostgresSessionService": "postgres",
-    "SqliteSessionService": "sqlite",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'base')}"), name)
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "base": "Session SessionInfo SessionKey SessionService",
+            "memory": "InMemorySessionService",
+            "postgres": "PostgresSessionService",
+            "sqlite": "SqliteSessionService",
+        },
+    )
 
 
 def home() -> Path:

@@ -1,7 +1,8 @@
 """Test a prompt change like a code change. Names load on first use: pytest imports this package."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from cuecard.testing.export import export_scenario
@@ -19,15 +20,14 @@ __all__ = [
     "export_scenario",
     "scenario_schema",
 ]
-_HOMES = {
-    "export_scenario": "export",
-    "scenario_schema": "files",
-    "Report": "results",
-    "Suite": "suite",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'scripted')}"), name)
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "export": "export_scenario",
+            "files": "scenario_schema",
+            "results": "Report",
+            "scripted": "ScriptError ScriptedModel call",
+            "suite": "Suite",
+        },
+    )

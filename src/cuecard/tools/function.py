@@ -6,15 +6,28 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, get_args, get_type_hints, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    TypedDict,
+    Unpack,
+    get_args,
+    get_type_hints,
+    overload,
+)
 
 from cuecard.core.errors import ConfigError, ToolError
 from cuecard.core.functions import MaybeAwaitable, settle, source_of
 from cuecard.prompt.config import ReadonlyContext
 from cuecard.tools.base import Arguments, Guard, Tool, ToolContext
 from cuecard.tools.shapes import shape_of_fields
+
+if TYPE_CHECKING:
+    from docstring_parser import Docstring
 
 Function = Callable[..., Any]
 
@@ -45,7 +58,6 @@ def tool(
         return partial(tool, **options)
     if isinstance(function, Tool):
         return replace(function, **options)
-    from docstring_parser import parse as parse_docstring
 
     source = source_of(function)
     inner = function.func if isinstance(function, partial) else function
@@ -56,7 +68,7 @@ def tool(
     except (TypeError, NameError, ValueError, RuntimeError) as error:
         raise ConfigError(f"{source}: '{name}' cannot be a tool: {error}") from None
 
-    doc = parse_docstring(inspect.getdoc(inner) or "")
+    doc = _read_docstring(inspect.getdoc(inner) or "")
     for parameter in doc.params:
         if parameter.description and parameter.arg_name in schema["properties"]:
             schema["properties"][parameter.arg_name].setdefault(
@@ -77,6 +89,15 @@ def tool(
     return Tool(
         parameters=schema, run=run, parse=parse, source=source, function=function, **settings
     )
+
+
+def _read_docstring(text: str) -> "Docstring":
+    from docstring_parser import ParseError, google, parse
+
+    if "\nArgs:\n" in text:  # the usual style, and trying all four triples the cost of a tool
+        with suppress(ParseError):
+            return google.parse(text)
+    return parse(text)
 
 
 def _parameters(function: Function, inner: Any) -> tuple[list[tuple[str, Any, Any]], list[str]]:
