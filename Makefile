@@ -21,11 +21,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The local model's benchmarks and benchmarks/kills.py take long, and are run on their own.
 bench: $(VENV)/.dev
 	$(INSTALL) uv
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py setup all
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/adapters.py
 	$(BIN)/python benchmarks/layout_search.py
+	$(BIN)/python benchmarks/server_load.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
