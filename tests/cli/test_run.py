@@ -191,7 +191,12 @@ def test_every_command_has_help(cli, name):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("ex", "plain,explain"), ("explain --to", "plain,--topic"), ("run --agent a", "file,a")],
+    [
+        ("ex", "plain,explain"),
+        ("explain --to", "plain,--topic"),
+        ("run --agent a", "file,a"),
+        ("diff a", "file,a"),
+    ],
 )
 def test_shell_completion(typed, offered):
     words = {"COMP_WORDS": f"cuecard {typed}", "COMP_CWORD": str(len(typed.split()))}

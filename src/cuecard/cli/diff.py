@@ -15,7 +15,9 @@ _MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
 
 
 @click.command("diff")
-@click.argument("versions", nargs=-1, required=True, metavar="[OLD] NEW")
+@click.argument(
+    "versions", nargs=-1, required=True, metavar="[OLD] NEW", type=click.Path(readable=False)
+)
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if anything differs.")
 @shared_options("state", "json")
 def command(versions: tuple[str, ...], exit_code: bool, options: Options) -> None:
