@@ -166,3 +166,17 @@ def test_the_plan_is_a_live_checklist(server):
         child.expect("◐.*Think hard")
         child.sendintr()
     assert "manage_todo_list" not in child.logfile_read.getvalue()
+
+
+@posix
+def test_a_plan_taller_than_the_terminal_is_printed_whole_only_once(server):
+    statuses = ["completed"] * 30 + ["in-progress"] + ["not-started"] * 9
+    todo = [
+        {"id": n, "title": f"Step {n}.", "status": status, "evidence": "Seen"}
+        for n, status in enumerate(statuses, 1)
+    ]
+    server.replies += Call("manage_todo_list", operation="write", todoList=todo), Stall()
+    with terminal(server, "run", "Go", "--planning") as child:
+        child.expect("◐.*Step 31.*Working")
+        child.sendintr()
+    assert child.logfile_read.getvalue().count("Step 1.") == 1

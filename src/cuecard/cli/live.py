@@ -22,6 +22,13 @@ from cuecard.core.messages import Todo
 _HINT = "Working… Ctrl-C cancels"
 
 
+def _around_current(plan: Sequence[Todo], rows: int) -> Sequence[Todo]:
+    """As much of a plan as fits: rows that scroll off the screen could not be erased."""
+    current = next((n for n, item in enumerate(plan) if item.status == "in-progress"), len(plan))
+    start = max(0, min(current - rows // 2, len(plan) - rows))
+    return plan[start : start + rows]
+
+
 class _Interrupting:
     """A stream that clears the live area before anyone writes, as a progress bar or a tool does."""
 
@@ -58,9 +65,9 @@ class LiveView(View):
 
     def _draw(self) -> RenderableType:
         below: list[RenderableType] = [self._spinner]
-        if self._plan:
-            below.insert(0, Text.from_ansi(checklist(self._plan), no_wrap=True))
-        room = max(1, self._console.height - len(self._plan) - 3)
+        if plan := _around_current(self._plan, max(1, self._console.height - 4)):
+            below.insert(0, Text.from_ansi(checklist(plan), no_wrap=True))
+        room = max(1, self._console.height - len(plan) - 3)
         lines = render(self._console, self._blocks.tail())
         lines = [[], *lines] if lines and self._gap else lines
         return Group(SegmentLines(lines[-room:], new_lines=True), *below)
