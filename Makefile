@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 
 .PHONY: demo test lint bench
 
-demo: $(VENV)/.local
+demo: $(VENV)/.local $(VENV)/.server
 	$(BIN)/cuecard explain examples/assistant.yaml $(ASSISTANT)
 	$(BIN)/cuecard run "What is a cue card?" --agent examples/assistant.yaml --model local $(ASSISTANT)
 	$(BIN)/cuecard chat --agent examples/personas.agent --model local < examples/personas.txt

@@ -12,6 +12,7 @@ from tests.coding.test_tools import is_alive
 from tests.context.helpers import write
 from tests.context.test_mcp import SHOP
 from tests.loopback import CUECARD, Call, Loopback
+from tests.programs import program
 
 EDIT = Call("edit_file", path="src/calc.py", old_text="a - b", new_text="a + b")
 CHECK = f'"{sys.executable}" -B -c "from src.calc import add; print(add(2, 3))"'
@@ -24,7 +25,7 @@ def plan(status="in-progress"):
 
 def git(root, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    return subprocess.check_output(["git", *identity, *arguments], cwd=root, text=True)
+    return subprocess.check_output([program("git"), *identity, *arguments], cwd=root, text=True)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from cuecard.coding import coding_agent, editing, project
 from cuecard.core.errors import ToolError
 from cuecard.testing import ScriptedModel, call
 from tests.context.helpers import write
+from tests.programs import program
 
 PLAN = call(
     "manage_todo_list",
@@ -33,7 +34,9 @@ async def act(root, name, approve=lambda approval: True, **arguments):
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(int(pid))], capture_output=True).stdout
+    state = subprocess.run(
+        [program("ps"), "-o", "stat=", "-p", str(int(pid))], capture_output=True
+    ).stdout
     return state[:1] not in (b"", b"Z")
 
 
@@ -64,7 +67,7 @@ async def test_listing_agrees_with_git_and_follows_no_link_out(root):
     write(root, dict.fromkeys([*names.split(), "src/dist", "dist/x", "src/a.log"], "needle\n"))
     ignore = "# built\r\n*.log\r\n!keep.log\r\nbuild/\r\n/top\r\ndocs/**/*.tmp\r\ndist/\r\n"
     write(root, {".gitignore": ignore, "src/.gitignore": "gen\n!a.log\n"})
-    subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    subprocess.run([program("git"), "init", "-q"], cwd=root, check=True)
     git = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], cwd=root)
     write(root.parent, {"secret": "needle"})
     (root / "link").symlink_to("../secret")
@@ -210,6 +213,7 @@ async def test_a_commands_output_keeps_both_ends(root):
     ],
 )
 async def test_a_child_that_left_the_process_group_ends_too(root, command):
+    program(command.split()[0])
     child = "sh -c 'echo $$ > p; mv p pid; exec sleep 100'"
     await act(root, "shell", command=command.format(child=child), timeout=1)
     assert not is_alive((root / "pid").read_text())

@@ -10,6 +10,7 @@ import pytest
 
 from tests.faults.helpers import continues, failed
 from tests.loopback import Call
+from tests.programs import program
 
 FILL = """
     def fill(path: str):
@@ -20,7 +21,7 @@ FILL = """
 
 
 def mount(*words):
-    return subprocess.run(["mount", *map(str, words)], capture_output=True).returncode == 0
+    return subprocess.run([program("mount"), *map(str, words)], capture_output=True).returncode == 0
 
 
 @pytest.fixture

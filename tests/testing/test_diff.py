@@ -6,12 +6,13 @@ import pytest
 from cuecard.core.errors import ConfigError
 from cuecard.testing.diff import diff_agents
 from tests.loopback import cuecard
+from tests.programs import program
 from tests.testing.project import AGENT
 
 
 def git(*arguments):
     identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    command = [program("git"), *identity, "-c", "commit.gpgsign=false", *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
