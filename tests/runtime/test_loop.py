@@ -80,6 +80,7 @@ async def test_calls_run_side_by_side_and_are_stored_in_order():
         (call("hang"), "interrupted", "may have had effects"),
         (call("keep"), "failed", "cannot be stored"),
         (call("flood"), "done", "more characters were cut"),
+        (call("names"), "done", "caf"),
     ],
 )
 async def test_what_goes_wrong_in_a_call_goes_back_to_the_model(made, status, said):
@@ -98,10 +99,13 @@ async def test_what_goes_wrong_in_a_call_goes_back_to_the_model(made, status, sa
     def keep(ctx):
         ctx.state["x"] = object()
 
+    def names():
+        return ["caf\udce9.txt"]
+
     def flood():
         return "\udcff" * 300_000
 
-    tools = [add, fail, leave, quit, tool(hang, timeout=0.01), keep, flood]
+    tools = [add, fail, leave, quit, tool(hang, timeout=0.01), keep, flood, names]
     runner, model = scripted(Agent("a", tools=tools), made, "Sorry")
     assert await runner.run("Hi") == "Sorry"
     result = model.requests[1].messages[-1]

@@ -38,6 +38,8 @@ def to_text(value: Any) -> str:
         encoded = to_json(value)
     except TypeError:
         return str(value)
+    except (ValueError, RecursionError):  # a lone surrogate, or a list that holds itself
+        return ascii(value)
     if encoded.startswith(b'"'):  # a date, an enum member, a decimal
         return msgspec.json.decode(encoded, type=str)
     return encoded.decode()

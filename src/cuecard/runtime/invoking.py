@@ -99,11 +99,8 @@ class RunContext(ToolContext):
 
 
 def _shown(value: Any) -> str:
-    """A value that was meant for code, which need not have a JSON form or be valid Unicode."""
-    try:
-        return to_text(value).encode(errors="replace").decode()
-    except (ValueError, RecursionError):
-        return ascii(value)
+    """A value that was meant for code, which need not be valid Unicode."""
+    return to_text(value).encode(errors="replace").decode()
 
 
 def context_for(turn: Turn, call_id: str = "") -> RunContext:
