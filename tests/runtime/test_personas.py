@@ -337,3 +337,11 @@ async def test_feedback_stays_until_the_next_answer():
     runner, model = scripted(agent, "bad", call("read"), "good")
     await collect(runner)
     assert ["CITE" in told(request) for request in model.requests] == [False, True, True]
+
+
+async def test_a_delegates_result_is_stored_before_it_is_shown():
+    runner, _ = scripted(Agent("a", tools=[READER]), call("ask_reader"), "Found it", "ok")
+    async with aclosing(runner.stream("Hi", session_id="s")) as events:
+        while (await anext(events)).type != "tool_result":
+            pass
+        assert results((await stored(runner)).messages) == [("ask_reader", "done")]

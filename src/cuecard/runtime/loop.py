@@ -86,8 +86,9 @@ async def _return(turn: Turn, status: ToolStatus, text: str) -> None:
         caller = turn.frame
         call = next(call for call in turn.open_calls(caller) if call.id == frame.branch)
         text = add_result(turn, caller, call, status, text)
-        await emit(TransferEvent(frame.agent, caller.agent, "return"))
-        await emit(ToolResultEvent(caller.agent, call.id, call.name, text, status))
+        turn.events.append(TransferEvent(frame.agent, caller.agent, "return"))
+        turn.events.append(ToolResultEvent(caller.agent, call.id, call.name, text, status))
+        await turn.save()  # before it is shown, as for any other result
 
 
 _STAGES = {"enter": enter, "reason": reason, "tools": _tools, "after": _after}
