@@ -8,15 +8,35 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cuecard.core.files import FileError, place, read_text
+from cuecard.core.lazy import lazy_names
 from cuecard.script.checker import check
 from cuecard.script.evaluator import ScriptError
 from cuecard.script.parser import parse
-from cuecard.script.tree import Script
+from cuecard.script.tree import Action, Script
 
 if TYPE_CHECKING:
     from cuecard.runtime.agent import Agent
+    from cuecard.script.actions import outputs_of, samples
+    from cuecard.script.compiled import ActionTool, BindingTool, ScriptAgent
 
-__all__ = ["Script", "ScriptError", "check", "load_script", "parse"]
+__all__ = [
+    "Action",
+    "ActionTool",
+    "BindingTool",
+    "Script",
+    "ScriptAgent",
+    "ScriptError",
+    "check",
+    "load_script",
+    "outputs_of",
+    "parse",
+    "samples",
+]
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(
+        __name__,
+        {"actions": "outputs_of samples", "compiled": "ActionTool BindingTool ScriptAgent"},
+    )
 
 
 def load_script(

@@ -10,6 +10,7 @@ import msgspec
 from cuecard.core.errors import ConfigError, ToolError, did_you_mean
 from cuecard.core.functions import settle
 from cuecard.core.state import to_json, to_text
+from cuecard.script.compiled import ActionTool
 from cuecard.script.evaluator import ScriptError
 from cuecard.script.source import Source
 from cuecard.script.tree import Action
@@ -36,7 +37,7 @@ class _Mock(NamedTuple):
     outputs: Outputs
 
 
-def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -> Tool:
+def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -> ActionTool:
     """A tool that takes an action's inputs and gives its outputs, each of its declared type."""
     where, names = source.where(action.at), action.names
 
@@ -67,7 +68,8 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
             return result.outputs
         return outputs_of(action, where, result, context)
 
-    return Tool(
+    return ActionTool(
+        action=action,
         name=action.name,
         description=action.description,
         run=run,

@@ -11,10 +11,11 @@ import msgspec
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
 from cuecard.script.actions import plain_name
+from cuecard.script.compiled import BindingTool
 from cuecard.script.interpreter import Interpreter, Reader, Scope, variables_of
 from cuecard.script.tree import Binding, Call, Declaration
 from cuecard.script.values import convert, schema_of
-from cuecard.tools.base import Arguments, Delegate, Tool, ToolContext, ToolDeniedError
+from cuecard.tools.base import Arguments, Delegate, ToolContext, ToolDeniedError
 
 _UTILS = {
     "setVariables": "Save what the user has said. Leave out what they have not.",
@@ -24,7 +25,7 @@ _UTILS = {
 _decode = msgspec.json.Decoder(Arguments).decode
 
 
-def tool_for(scope: Scope, binding: Binding) -> Tool:
+def tool_for(scope: Scope, binding: Binding) -> BindingTool:
     script, call = scope.script, binding.call
     target = binding.to or call.target
     routes = target.namespace not in ("actions", "utils")
@@ -53,7 +54,8 @@ def tool_for(scope: Scope, binding: Binding) -> Tool:
         reader = Reader(script, context)
         return all(reader.value(guard.test) for guard in binding.guards)
 
-    return Tool(
+    return BindingTool(
+        action=scope.topic.actions[target.name] if target.namespace == "actions" else None,
         name=binding.name,
         description=binding.description or description,
         parameters=_parameters(asked),

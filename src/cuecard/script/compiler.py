@@ -17,6 +17,7 @@ from cuecard.runtime.routing import transfer_to
 from cuecard.script.actions import bind
 from cuecard.script.bindings import tool_for, unused
 from cuecard.script.checker import default_of
+from cuecard.script.compiled import ScriptAgent
 from cuecard.script.evaluator import ScriptError
 from cuecard.script.interpreter import Interpreter, Reader, Scope, turn_notes
 from cuecard.script.tree import (
@@ -71,7 +72,7 @@ def compile_script(
             context.transfer(waiting)
 
     name = " ".join(script.name.split()) or PurePath(source.file).stem
-    return Agent(
+    return ScriptAgent(
         unused(name, {*script.topics, *guest_names.values()}),
         _system(script, script.system),
         script.description,
@@ -88,6 +89,7 @@ def compile_script(
         welcome=partial(_message, script, script.welcome) if script.welcome else None,
         error_message=partial(_error_message, script, script.error) if script.error else None,
         source=source.where(0),
+        script=script,
     )
 
 
@@ -104,7 +106,7 @@ class _Topic:
     def agent(self) -> Agent:
         topic = self.topic
         only_routes = self.tools and all(tool.spec.routes for tool in self.tools)
-        return Agent(
+        return ScriptAgent(
             topic.name,
             _system(self.script, topic.system) if topic.system else None,
             topic.description,
@@ -116,6 +118,9 @@ class _Topic:
             auto_transfer=False,
             branches=list(self._branches()),
             source=self.where,
+            script=self.script,
+            topic=topic,
+            actions=self.scope.actions,
         )
 
     async def before_reasoning(self, context: ToolContext) -> None:

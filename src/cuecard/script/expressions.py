@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from cuecard.core.errors import did_you_mean
-from cuecard.script.outline import STRING
+from cuecard.script.indentation import STRING
 from cuecard.script.source import Mistake, quote
 from cuecard.script.tree import Constant, Expression, Operation, Reference
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from cuecard.script.expressions import Tokens, unquote
-from cuecard.script.outline import STRING, Line
+from cuecard.script.indentation import STRING, Line
 from cuecard.script.source import Source, quote
 from cuecard.script.templates import read_quoted, read_template
 from cuecard.script.tree import Constant, Reference, Text

@@ -10,6 +10,7 @@ from cuecard.core.prompts import Section, Span
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
 from cuecard.script.actions import Outputs
+from cuecard.script.compiled import ActionTool
 from cuecard.script.evaluator import Evaluator, ScriptError
 from cuecard.script.tree import (
     Call,
@@ -27,7 +28,7 @@ from cuecard.script.tree import (
     Transition,
 )
 from cuecard.script.values import convert
-from cuecard.tools.base import Arguments, Tool, ToolContext, ToolDeniedError
+from cuecard.tools.base import Arguments, ToolContext, ToolDeniedError
 
 Piece = tuple[str, bool]  # text, and whether a placeholder gave it
 
@@ -44,7 +45,7 @@ class Scope(NamedTuple):
 
     script: Script
     topic: Topic
-    actions: Mapping[str, Tool]
+    actions: Mapping[str, ActionTool]
     connected: Mapping[str, str]  # the name of each block's agent
 
     def agent_name(self, target: Reference) -> str:

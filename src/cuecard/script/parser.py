@@ -5,7 +5,7 @@ import re
 from cuecard.core.files import MAX_FILE_BYTES
 from cuecard.script.expressions import Tokens
 from cuecard.script.fields import Field, Keys, flag_of, read_fields, repeated, string_of
-from cuecard.script.outline import outline
+from cuecard.script.indentation import nest_lines
 from cuecard.script.procedures import read_binding, read_procedure
 from cuecard.script.source import Mistake, Source, quote
 from cuecard.script.tree import TOPIC_KEYWORDS, Action, Declaration, Language, Script, Text, Topic
@@ -82,7 +82,7 @@ def parse(text: str, file: str = "<script>") -> Script:
         limit = f"{MAX_LINES:,} lines and {MAX_FILE_BYTES // 2**20} MiB"
         source.syntax_error(0, f"A script is limited to {limit}. Split it into connected agents.")
         return script
-    for field in read_fields(source, outline(source).children, _NAMED):
+    for field in read_fields(source, nest_lines(source).children, _NAMED):
         if _SCRIPT.reads(field):
             _read_block(script, field)
     if not script.start:

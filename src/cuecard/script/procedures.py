@@ -4,7 +4,7 @@ import re
 
 from cuecard.script.expressions import Tokens
 from cuecard.script.fields import Field, Keys, finish, read_fields, repeated, string_of
-from cuecard.script.outline import Line
+from cuecard.script.indentation import Line
 from cuecard.script.source import Mistake, Source, quote
 from cuecard.script.templates import read_template
 from cuecard.script.tree import (

@@ -3,7 +3,7 @@
 import re
 
 from cuecard.script.expressions import Tokens, unquote
-from cuecard.script.outline import Line, width
+from cuecard.script.indentation import Line, width
 from cuecard.script.source import Mistake, Source
 from cuecard.script.tree import Expression, Text
 

@@ -29,7 +29,7 @@ def width(indentation: str) -> int:
     return len(indentation) + 2 * indentation.count("\t")  # a tab is three spaces to Salesforce
 
 
-def outline(source: Source) -> Line:
+def nest_lines(source: Source) -> Line:
     """The line that stands for the whole file."""
     text = source.text
     root = Line(0, 0, -1)
