@@ -3,30 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import Protocol
 
-from msgspec import Struct
-
 from cuecard.core.prompts import Section
-from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.extensions.base import Extension
+from cuecard.extensions.base import Parts as Parts
+from cuecard.tools.base import ToolContext
 
-
-class Parts(Struct):
-    """What the sources add to one model call. Reuse `Section` and `Tool` objects between calls."""
-
-    skills: list[Section] = []  # for the preset's {{skills}} slot
-    rules: list[Section] = []  # always on
-    context: list[Section] = []  # what changes during a session
-    tools: list[Tool] = []
-
-
-class Source:
-    """Serves many sessions at once, so what it remembers of one goes in `context.notes`."""
-
-    async def contribute(self, context: ToolContext, parts: Parts) -> None:
-        """Add sections and tools for the next model call. `explain` calls this too."""
-
-    def hold(self, context: ToolContext, tool: Tool, arguments: Arguments) -> str | None:
-        """See a call before it runs. To stop it, return the reason that the model is given."""
-        return None
+Source = Extension
 
 
 class PromptServer(Protocol):

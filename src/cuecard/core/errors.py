@@ -1,6 +1,6 @@
 """Everything that Cuecard raises on purpose. The message is meant to be shown as it is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 
@@ -20,8 +20,28 @@ class StateError(CuecardError):
     """A value cannot be written to the state."""
 
 
+class StateConflictError(StateError):
+    """Another call or session changed a key meanwhile, and the two changes cannot both be kept."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"State key '{key}' was changed by someone else at the same time.")
+        self.key = key
+
+
 class SessionError(CuecardError):
     """A session or its store cannot be used."""
+
+
+class ConflictError(SessionError):
+    """The session is past what was asked. Unlike a store's failure, the user may be told."""
+
+
+class StaleStateError(SessionError):
+    """From a store: shared keys are not as a save expected, so nothing was stored."""
+
+    def __init__(self, current: Mapping[str, bytes | None]) -> None:
+        super().__init__(f"These state keys were changed meanwhile: {', '.join(current)}.")
+        self.current = current  # the JSON that each holds now, or None if it is absent
 
 
 class LimitError(CuecardError):
@@ -58,6 +78,10 @@ class QuotaError(ModelError):
 
 class ContextOverflowError(ModelError):
     """The request does not fit the model's context window."""
+
+
+class ContentRefusedError(ModelError):
+    """The provider refuses something in the conversation, as a filter or a bad image makes it."""
 
 
 class LayoutRejectedError(ModelError):

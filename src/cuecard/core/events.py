@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from cuecard.core.files import Source
 from cuecard.core.messages import Todo, ToolStatus, Usage
 from cuecard.core.prompts import CallRecord
 
@@ -33,11 +34,43 @@ class OutputEvent(Event, frozen=True, tag="output"):
     value: Any
 
 
+class PartialEvent(Event, frozen=True, tag="partial"):
+    """A typed answer so far, as plain JSON values. It is not validated, and may start again."""
+
+    type: ClassVar[Literal["partial"]] = "partial"
+    value: Any
+
+
+class ReasoningEvent(Event, frozen=True, tag="reasoning"):
+    """A piece of what the model shows of its thinking."""
+
+    type: ClassVar[Literal["reasoning"]] = "reasoning"
+    text: str
+
+
+class CitationEvent(Event, frozen=True, tag="citation"):
+    """A page from the provider's own web search that the answer rests on."""
+
+    type: ClassVar[Literal["citation"]] = "citation"
+    url: str
+    title: str = ""
+    quote: str = ""
+
+
+class ProgressEvent(Event, frozen=True, tag="progress"):
+    """From `ctx.progress`, while a tool or a hook runs."""
+
+    type: ClassVar[Literal["progress"]] = "progress"
+    call_id: str
+    text: str
+
+
 class ToolCallEvent(Event, frozen=True, tag="tool_call"):
     type: ClassVar[Literal["tool_call"]] = "tool_call"
     call_id: str
     name: str
     arguments: str  # JSON text
+    parent_call_id: str = ""  # the tool call or hook that made it; empty if a model did
 
 
 class ToolResultEvent(Event, frozen=True, tag="tool_result"):
@@ -46,6 +79,7 @@ class ToolResultEvent(Event, frozen=True, tag="tool_result"):
     name: str
     result: str
     status: ToolStatus
+    parent_call_id: str = ""
 
 
 class ApprovalEvent(Event, frozen=True, tag="approval"):
@@ -57,6 +91,7 @@ class ApprovalEvent(Event, frozen=True, tag="approval"):
     arguments: str  # JSON text
     approver: Literal["user", "operator"]
     preview: str = ""  # what the call would do, such as a diff
+    parent_call_id: str = ""
 
 
 class TransferEvent(Event, frozen=True, tag="transfer"):
@@ -137,7 +172,7 @@ class Branch(Struct, frozen=True):
     kind: Literal["transition", "delegation", "guard", "condition"]
     agent: str
     label: str  # the target agent, the guarded tool, or the condition's text
-    source: str = ""
+    source: Source = ""
 
 
 class BranchEvent(Event, frozen=True, tag="branch"):
@@ -151,6 +186,10 @@ class BranchEvent(Event, frozen=True, tag="branch"):
 AnyEvent = (
     TextEvent
     | OutputEvent
+    | PartialEvent
+    | ReasoningEvent
+    | CitationEvent
+    | ProgressEvent
     | ToolCallEvent
     | ToolResultEvent
     | ApprovalEvent

@@ -31,6 +31,25 @@ def place(path: str | os.PathLike[str], line: int | None = None) -> str:
     return f"{short}:{line}" if line else short
 
 
+class Location(Struct, frozen=True, omit_defaults=True):
+    """A line of a file, or with line 0 all of it. It prints as `file:line`."""
+
+    file: str
+    line: int = 0
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], line: int = 0) -> "Location":
+        """With a short path, if the file is under the working folder."""
+        return cls(place(path), line)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+# Where something came from. Text describes a source that is no file, and is never parsed.
+Source = Location | str
+
+
 class Diagnostic(Struct, frozen=True):
     """A problem at a place in a file. The message ends with a suggestion where there is one."""
 
@@ -39,6 +58,7 @@ class Diagnostic(Struct, frozen=True):
     column: int  # from 1
     severity: Literal["error", "warning"]
     message: str
+    code: str = ""  # names the kind of problem, so that it can be silenced
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}: {self.severity}: {self.message}"

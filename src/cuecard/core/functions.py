@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable
 from typing import TypeAlias, TypeVar
 
-from cuecard.core.files import place
+from cuecard.core.files import Location, Source
 
 T = TypeVar("T")
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
@@ -15,8 +15,12 @@ async def settle(value: MaybeAwaitable[T]) -> T:
 
 
 def source_of(function: object) -> str:
+    return str(locate(function))
+
+
+def locate(function: object) -> Source:
     """Where a function was written."""
     inner = inspect.unwrap(getattr(function, "func", function))  # type: ignore[arg-type]
     if code := getattr(inner, "__code__", None):
-        return place(code.co_filename, code.co_firstlineno)
+        return Location.of(code.co_filename, code.co_firstlineno)
     return type(function).__qualname__

@@ -4,16 +4,29 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from cuecard.core.files import Source
 
-class Image(Struct, frozen=True):
-    """A picture in a user message: an `https:` address, or a base64 `data:` one."""
+
+class Image(Struct, frozen=True, omit_defaults=True):
+    """A picture: an `https:` address, or a base64 `data:` one."""
 
     url: str
+    name: str = ""  # of the file that it was attached from
 
 
-class Attachment(Struct, frozen=True):
+class Pdf(Struct, frozen=True, omit_defaults=True):
+    """A PDF document, addressed like an `Image`."""
+
+    url: str
+    name: str = ""
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A text file that came with a user's message."""
+
     name: str
     text: str
+    inline: bool = False  # small enough to be shown with the message; others are searched
 
 
 class ToolCall(Struct, frozen=True):
@@ -39,10 +52,11 @@ class _Message(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True,
 class UserMessage(_Message, frozen=True, tag="user"):
     text: str
     images: tuple[Image, ...] = ()
-    files: tuple[Attachment, ...] = ()  # too large to send: stored, and searched through a tool
+    files: tuple[Attachment, ...] = ()  # a model is given these as part of `text`
     origin: Literal["user", "runtime"] = "user"  # "runtime": a summary or a marker, so labelled
     turn: int = 0
     key: str = ""  # the idempotency key of the request that brought it
+    pdfs: tuple[Pdf, ...] = ()
 
 
 class AssistantMessage(_Message, frozen=True, tag="assistant"):
@@ -61,6 +75,8 @@ class ToolResult(_Message, frozen=True, tag="tool"):
     name: str
     text: str
     status: ToolStatus = "done"
+    images: tuple[Image, ...] = ()
+    pdfs: tuple[Pdf, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolResult
@@ -94,6 +110,7 @@ class ToolSpec(Struct, frozen=True, dict=True):
     description: str
     parameters: dict[str, Any]  # a JSON Schema of an object
     routes: bool = False  # it only hands the conversation to another agent
+    source: Source = ""
 
 
 class Todo(Struct, frozen=True):

@@ -1,15 +1,18 @@
 """A prompt as named sections, and the record of a call that sent one."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.core.messages import Usage
+from cuecard.core.files import Location, Source
+from cuecard.core.messages import Message, ToolSpec, Usage
 
 SEPARATOR = "\n\n"
 NOT_STORED = "[one-off text, not stored]"
 Span = tuple[int, int]
+Place = Literal["leading", "late", "user"]  # the message that a section is sent in
+Placement = Literal["auto", "leading", "late", "user"]  # an agent's rule for choosing one
 
 
 def estimate_tokens(text: str) -> int:
@@ -17,21 +20,42 @@ def estimate_tokens(text: str) -> int:
     return (len(text.encode(errors="replace")) + 3) // 4
 
 
+class Insert(Struct, frozen=True):
+    """A stretch of a section's text that a placeholder or a function gave."""
+
+    start: int
+    end: int
+    name: str  # as its author wrote it, such as "{now}" or "recall()"
+    source: Source
+
+
 class Section(Struct, frozen=True, omit_defaults=True, dict=True):
-    """A piece of a prompt, and where it came from: `file:line`, or a short description."""
+    """A piece of a prompt, and where it came from. It reaches the model whole."""
 
     name: str
-    source: str
+    source: Source
     text: str
     stored: str | None = None  # what to store in place of a text that holds something one-off
     values: tuple[Span, ...] = ()  # inserted values of several lines, which are never split
+    lines: tuple[int, ...] = ()  # for each line of the text, the line of the file that gave it
+    inserts: tuple[Insert, ...] = ()
+    # Where it may go besides the leading message: "anywhere" includes the user's message.
+    moves: Literal["never", "late", "anywhere"] = "never"
+
+    def source_at(self, index: int) -> Source:
+        """Where the line of the text with this index came from."""
+        if isinstance(self.source, Location) and index < len(self.lines):
+            return Location(self.source.file, self.lines[index])
+        return self.source
 
     @property
     def tokens(self) -> int:
         return estimate_tokens(self.text)
 
     def redacted(self) -> "Section":
-        return self if self.stored is None else Section(self.name, self.source, self.stored)
+        if self.stored is None:
+            return self
+        return Section(self.name, self.source, self.stored, moves=self.moves)
 
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +65,12 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     tools: tuple[str, ...] = ()  # the names of those on offer
     agent: str = ""
     phase: str = "reason"
+    specs: tuple[ToolSpec, ...] = ()  # those tools in full
+    output_schema: dict[str, Any] | None = None
+    model: str = ""  # empty if the keys in the environment are left to choose one
+    settings: dict[str, Any] = {}  # those that differ from their defaults
+    places: tuple[Place, ...] = ()  # of each section; empty if all lead
+    messages: tuple[Message, ...] = ()  # from `explain` only: the history as it will be sent
 
     @property
     def text(self) -> str:
@@ -51,7 +81,7 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
 
     def to_json(self) -> dict[str, object]:
         sections = [
-            {"name": s.name, "source": s.source, "text": s.text, "tokens": s.tokens}
+            {"name": s.name, "source": str(s.source), "text": s.text, "tokens": s.tokens}
             for s in self.sections
         ]
         return {
@@ -74,3 +104,7 @@ class CallRecord(Struct, frozen=True, omit_defaults=True):
     head: Literal["first", "kept", "rewritten"] = "first"  # the leading message, against the last
     usage: Usage = Usage()
     error: str = ""
+    version: str = ""  # a hash of the agents' unrendered prompts, tools and settings
+    position: int = 0  # how many messages the session had by then
+    branch: str = ""  # the call that started this delegate or child; empty for the main agent
+    seconds: float = 0.0

@@ -4,14 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 from cuecard.core.errors import ConfigError
+from cuecard.core.files import Source
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.messages import Message
 from cuecard.core.prompts import Section
+
+if TYPE_CHECKING:
+    from cuecard.prompt.template import Template
+
+Deps = TypeVar("Deps", default=Any)
 
 
 class SessionView(Struct, frozen=True):
@@ -25,7 +32,7 @@ class SessionView(Struct, frozen=True):
 
 
 @dataclass(kw_only=True, slots=True)
-class ReadonlyContext:
+class ReadonlyContext(Generic[Deps]):
     """What an instruction function or a guard is given."""
 
     state: Mapping[str, Any] = field(default_factory=dict)
@@ -34,12 +41,13 @@ class ReadonlyContext:
     session: SessionView = field(default_factory=SessionView)
     agent_name: str = ""
     previous_agent: str | None = None  # who was active when this turn began
-    deps: Any = None
+    turn: int = 0  # from 1
+    deps: Deps = None  # type: ignore[assignment]
 
 
 # Sections let a function name the sources of its text.
 PromptText = str | Section | Sequence[Section] | None
-InstructionProvider = Callable[[ReadonlyContext], MaybeAwaitable[PromptText]]
+InstructionProvider = Callable[[ReadonlyContext[Deps]], MaybeAwaitable[PromptText]]
 
 
 class BasePromptManager(ABC):
@@ -74,12 +82,15 @@ class SystemPromptConfig:
     """A preset with `append` in its instruction slot, or exactly the text of `replace`."""
 
     preset: SystemPromptPreset | str | None = None  # a string may also name an MCP prompt
-    append: str | InstructionProvider | None = None
+    append: "str | Template | Section | InstructionProvider | None" = None
     replace: str | None = None
-    source: str = field(default="", compare=False, kw_only=True)  # where the text was written
+    source: Source = field(default="", compare=False, kw_only=True)  # where the text was written
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.append, str | None) or callable(self.append)):
+        given = self.append
+        if not (
+            isinstance(given, str | Section | None) or callable(given) or hasattr(given, "render")
+        ):
             raise ConfigError(f"append takes text or a function, not {self.append!r:.80}.")
         if not isinstance(self.replace, str | None):
             raise ConfigError(f"replace takes text, not {self.replace!r:.80}.")

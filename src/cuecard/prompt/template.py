@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cuecard.core.errors import MissingStateError, did_you_mean
+from cuecard.core.files import Source
 from cuecard.core.prompts import Section, Span
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
@@ -26,8 +27,15 @@ class Placeholder(NamedTuple):
 class Template:
     """An instruction string, parsed once."""
 
-    def __init__(self, text: str, source: str = "the instruction", name: str = "instruction"):
-        self.name, self.source = name, source
+    def __init__(
+        self,
+        text: str,
+        source: Source = "the instruction",
+        name: str = "instruction",
+        *,
+        lines: tuple[int, ...] = (),  # for each line of `text`, its line in the source's file
+    ) -> None:
+        self.text, self.name, self.source, self.lines = text, name, source, lines
         self.placeholders: list[Placeholder] = []
         literals: list[list[str]] = [[]]  # the text before each placeholder, and after the last
         end = 0

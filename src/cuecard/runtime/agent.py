@@ -11,9 +11,11 @@ import msgspec
 
 from cuecard.core.errors import ConfigError, StateError
 from cuecard.core.events import Branch
-from cuecard.core.files import place
+from cuecard.core.files import Source, place
 from cuecard.core.functions import MaybeAwaitable
+from cuecard.core.prompts import Placement, Section
 from cuecard.core.state import to_text
+from cuecard.extensions.base import Retry as Retry
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import (
     BasePromptManager,
@@ -22,16 +24,11 @@ from cuecard.prompt.config import (
     ReadonlyContext,
     SystemPromptConfig,
 )
+from cuecard.prompt.template import Template
 from cuecard.tools.base import Tool, ToolContext
 
 PathLike = str | os.PathLike[str]
 Hook = Callable[[ToolContext], MaybeAwaitable[object]]
-
-
-class Retry(msgspec.Struct, frozen=True):
-    """From `check_answer`: drop the answer, and ask again with `feedback` in the prompt."""
-
-    feedback: str
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Agent:
     """Only `name` is required. One agent serves any number of sessions at once."""
 
     name: str
-    instruction: str | InstructionProvider | SystemPromptConfig | None = None
+    instruction: str | Template | Section | InstructionProvider | SystemPromptConfig | None = None
     description: str = ""  # tells other agents when to hand over to this one
     model: str | Model | None = None
     tools: Sequence["Callable[..., Any] | Tool | Agent"] = ()  # an agent here is delegated to
@@ -75,6 +72,7 @@ class Agent:
     rules: Sequence[Any] = ()  # files and folders, or ready `Rules`
     mcp_servers: Any = None  # the usual `mcpServers` mapping, or the path of a JSON file with one
     guidance: Callable[[ToolContext], MaybeAwaitable[PromptText]] | None = None  # before each call
+    placement: Placement = "auto"
     variables: Mapping[str, Variable] = field(default_factory=dict)
     # The model and its answer
     settings: ModelSettings | None = None
@@ -91,7 +89,7 @@ class Agent:
     welcome: str | InstructionProvider | None = None
     error_message: str | InstructionProvider | None = None  # shown when a turn fails
     branches: Sequence[Branch] = ()  # those that its hooks can take
-    source: str = ""  # where it was defined
+    source: Source = ""  # where it was defined
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -112,7 +110,8 @@ class Agent:
         if not isinstance(self.name, str) or not self.name.strip() or "\n" in self.name:
             return "needs a name: one line of text."
         given = self.instruction
-        if not (given is None or isinstance(given, str | SystemPromptConfig) or callable(given)):
+        texts = str | Template | Section | SystemPromptConfig | None
+        if not (isinstance(given, texts) or callable(given)):
             return "needs a string, a function or a SystemPromptConfig as its instruction."
         if not all(isinstance(child, Agent) for child in self.sub_agents):
             return "has something other than an Agent in sub_agents."

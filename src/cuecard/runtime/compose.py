@@ -137,6 +137,8 @@ async def _instruction(turn: Turn) -> list[Section]:
         section = member.template.render(turn.state)
         return [] if not section.text or section.text.isspace() else [section]
     provider = member.config.append
+    if isinstance(provider, Section):
+        return [provider]
     return await _computed(turn, "instruction", provider) if callable(provider) else []
 
 

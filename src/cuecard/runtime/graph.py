@@ -57,6 +57,6 @@ def graph_of(runner: Runner) -> Graph:
             way = branch.agent, branch.label, branch.kind
             ways[way] = ways.get(way, True) and branch in guarded
     return Graph(
-        [GraphNode(name, agent.description, agent.source) for name, agent in agents.items()],
+        [GraphNode(name, agent.description, str(agent.source)) for name, agent in agents.items()],
         [GraphEdge(*way, always_guarded) for way, always_guarded in ways.items()],
     )

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from cuecard.core.errors import ConfigError, CuecardError, SessionError
+from cuecard.core.errors import ConfigError, ConflictError, CuecardError, SessionError
 from cuecard.core.events import HandoverEvent, OutputEvent
 from cuecard.core.functions import settle
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
@@ -20,10 +20,6 @@ from cuecard.runtime.options import log
 from cuecard.runtime.progress import Frame
 from cuecard.runtime.turn import Turn
 from cuecard.tools.base import EndSession, Transfer
-
-
-class ConflictError(SessionError):
-    """The session is past what was asked. Unlike a store's failure, the user may be told."""
 
 
 async def take_turn(turn: Turn, incoming: list[Message]) -> None:

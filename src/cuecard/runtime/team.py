@@ -33,6 +33,8 @@ class Member:
         self.config = _config_of(next(authors, agent))
         text = self.config.append
         self.template = Template(text, self.config.source) if isinstance(text, str) else None
+        if isinstance(text, Template):
+            self.template = text
         self.tools: dict[str, Tool] = {}
 
         if self.config.is_replacement:

@@ -9,10 +9,11 @@ from typing import Any, Literal
 import msgspec
 
 from cuecard.core.errors import ConfigError, ToolError
-from cuecard.core.events import Branch, BranchEvent, Event, NoticeEvent
+from cuecard.core.events import Branch, BranchEvent, Event, NoticeEvent, ProgressEvent
+from cuecard.core.files import Source
 from cuecard.core.functions import MaybeAwaitable
-from cuecard.core.messages import ToolSpec
-from cuecard.prompt.config import ReadonlyContext
+from cuecard.core.messages import Image, Pdf, ToolSpec
+from cuecard.prompt.config import Deps, ReadonlyContext
 
 Arguments = dict[str, Any]
 Guard = Callable[[ReadonlyContext], MaybeAwaitable[object]]
@@ -25,6 +26,23 @@ class ToolDeniedError(ToolError):
 
 class ToolInterruptedError(ToolError):
     """The call began but did not finish, so it may have had effects."""
+
+
+class Denial(msgspec.Struct, frozen=True):
+    """A no to a call that needs a yes, with a reason for the model."""
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class ToolOutput(msgspec.Struct, frozen=True):
+    """A tool's result as a model is given it."""
+
+    text: str = ""
+    images: tuple[Image, ...] = ()
+    pdfs: tuple[Pdf, ...] = ()
 
 
 class Transfer(msgspec.Struct, frozen=True, tag=True):
@@ -48,11 +66,12 @@ Outcome = Transfer | Delegate | Escalate | EndSession
 
 
 @dataclass(kw_only=True, slots=True)
-class ToolContext(ReadonlyContext):
+class ToolContext(ReadonlyContext[Deps]):
     """What a tool or a hook is given. Make one yourself to test a tool on its own."""
 
     state: MutableMapping[str, Any] = field(default_factory=dict)
     call_id: str = ""  # unique in the session, and the same when a paused call goes on
+    parent_call_id: str = ""  # the tool call or hook that made this call; empty if a model did
     explaining: bool = False  # under `explain`, where nothing is stored and no tool runs
     notes: dict[str, Any] = field(default_factory=dict)  # JSON kept with the session, not state
     outcome: Outcome | None = None
@@ -72,6 +91,10 @@ class ToolContext(ReadonlyContext):
     def notice(self, code: str, message: str) -> None:
         """Tell the developer something, as an event and in the log."""
         self.events.append(NoticeEvent(self.agent_name, code, message))
+
+    def progress(self, text: str) -> None:
+        """Tell the caller how the work is going, at once. The model is not told."""
+        self.events.append(ProgressEvent(self.agent_name, self.call_id, text))
 
     def reach(self, branch: Branch) -> None:
         """Report that one of the agent's `branches` was taken, for coverage."""
@@ -110,7 +133,7 @@ class Tool:
     read_only: bool = False  # changes nothing, so it need not wait for such a rule to be read
     target: Any = None  # the agent, or its name, that this transfers or delegates to
     delegates: bool = False
-    source: str = ""
+    source: Source = ""
     function: Callable[..., Any] | None = None  # the one that it was made from
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -135,4 +158,4 @@ class Tool:
     @cached_property
     def spec(self) -> ToolSpec:
         routes = self.target is not None and not self.delegates
-        return ToolSpec(self.name, self.description, dict(self.parameters), routes)
+        return ToolSpec(self.name, self.description, dict(self.parameters), routes, self.source)

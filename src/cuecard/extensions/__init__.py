@@ -1,0 +1,1 @@
+"""The one way to extend an agent, and the features that are built on it."""
