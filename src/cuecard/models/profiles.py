@@ -40,7 +40,7 @@ class Profile(Struct, frozen=True, kw_only=True):
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _LOW_TO_HIGH, _LOW_UP = EFFORTS[2:5], EFFORTS[2:]
 _ALWAYS_THINKS = {"efforts": _LOW_UP, "sampling": False}
-_GPT = {"late_system": True, "strict_schema": True, "schema_with_tools": True, "alternating": False}
+_GPT = {"strict_schema": True, "schema_with_tools": True, "alternating": False}
 _OPENAI = {"cache_key": True, "allowed_tools": True, "max_tokens_field": "max_completion_tokens"}
 _SINCE_CLAUDE_4_5 = {"strict_schema": True, "max_tokens": 32_000}
 _SINCE_CLAUDE_4_6 = {"context_window": 1_000_000, "efforts": ("none", *_LOW_UP)}
@@ -80,6 +80,11 @@ PROFILES: list[tuple[str, dict[str, Any]]] = [
     ("gemini:gemini-4*", {"efforts": _LOW_TO_HIGH}),
     ("gemini:gemini-4-hydrogen* gemini:gemini-4-neon*", {"efforts": EFFORTS[2:6]}),
     ("ollama:* openrouter:*", {"late_system": False}),
+    # Pydantic AI measured that GPT-4o to GPT-6.1 and o3 obey one, also after a tool's result,
+    ("open*[:/]gpt-4[o.]* open*[:/]gpt-5* open*[:/]o3 open*[:/]o3-*", {"late_system": True}),
+    ("open*[:/]gpt-6 open*[:/]gpt-6-* open*[:/]gpt-6.1*", {"late_system": True}),
+    # but that GPT-6.1 Sol forgot it once it had called a tool.
+    ("open*[:/]gpt-6.1-sol*", {"late_system": False}),
     ("openrouter:openai/gpt-4[o.]* openrouter:openai/gpt-[56]*", _GPT),
     ("openrouter:openai/gpt-5.[6-9]* openrouter:openai/gpt-6*", {"breakpoints": True}),
 ]
