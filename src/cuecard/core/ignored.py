@@ -1,0 +1,78 @@
+"""Which files git ignores. Git is not asked: a repository's settings can make it run a program."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from wcmatch import glob
+
+_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
+if sys.platform in ("darwin", "win32"):  # where git ignores case too
+    _FLAGS |= glob.IGNORECASE
+_TRAILING_SPACE = re.compile(r"(?<!\\) +$")
+
+
+class _Pattern(NamedTuple):
+    start: int  # where, in a whole path, the part below the pattern's folder begins
+    matches: Callable[[str], bool]
+    folders_only: bool
+    ignores: bool  # False after a "!"
+
+
+class Ignored:
+    """What git ignores in and below `root`, a real path. Each ignore file is read once."""
+
+    def __init__(self, root: Path) -> None:
+        top = next((above for above in (root, *root.parents) if (above / ".git").exists()), root)
+        shared = [_users_ignore_file(Path.home()), top / ".git/info/exclude", top / ".gitignore"]
+        self._patterns: dict[Path, list[_Pattern] | None] = {top: _read(top, *shared)}
+        if self._patterns_in(root) is None:  # whoever works in an ignored folder means its files
+            self._patterns = {root: _read(root, root / ".gitignore")}
+
+    def __call__(self, path: Path, is_folder: bool) -> bool:
+        """Whether `path`, which is below the root, is ignored or is in a folder that is."""
+        if (patterns := self._patterns_in(path.parent)) is None:
+            return True
+        name = path.as_posix()
+        for pattern in reversed(patterns):
+            if (is_folder or not pattern.folders_only) and pattern.matches(name[pattern.start :]):
+                return pattern.ignores
+        return False
+
+    def _patterns_in(self, folder: Path) -> list[_Pattern] | None:
+        """None if the folder is ignored itself."""
+        if folder not in self._patterns:
+            above = None if self(folder, True) else self._patterns_in(folder.parent)
+            own = folder / ".gitignore"
+            self._patterns[folder] = None if above is None else above + _read(folder, own)
+        return self._patterns[folder]
+
+
+def _read(folder: Path, *files: Path) -> list[_Pattern]:
+    start, patterns = len(folder.as_posix().rstrip("/")) + 1, []
+    for file in filter(os.path.isfile, files):
+        with suppress(OSError):  # git goes on without it too
+            for line in file.read_text("utf-8-sig", "replace").split("\n"):
+                text = _TRAILING_SPACE.sub("", line).removeprefix("!")
+                if (name := text.removesuffix("/")) and not line.startswith("#"):
+                    anchored = name.removeprefix("/") if "/" in name else f"**/{name}"
+                    matches = glob.compile(anchored, flags=_FLAGS).match
+                    patterns.append(_Pattern(start, matches, name != text, line[0] != "!"))
+    return patterns
+
+
+@cache
+def _users_ignore_file(home: Path) -> Path:
+    """Only the user's own settings are read, from outside any repository."""
+    command = ["git", "config", "--global", "--includes", "--path", "core.excludesFile"]
+    with suppress(OSError):  # no git
+        done = subprocess.run(command, cwd=home.anchor, capture_output=True, check=False)
+        if named := os.fsdecode(done.stdout).strip():
+            return Path(named)
+    return Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git", "ignore")
