@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 
+from cuecard.core.errors import StaleStateError
 from cuecard.core.messages import UserMessage
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.sessions import SessionKey, open_store
@@ -24,6 +25,19 @@ async def count(store, turns):
         os.write(1, f"{text}\n".encode())
 
 
+async def add(store, times):
+    """Adds one to two shared keys, from a session of its own."""
+    async with store.lease(KEY._replace(session_id=str(os.getpid()))) as lease:
+        seen, done = {"app:count": None, "user:count": None}, 0
+        while done < int(times):
+            more = {name: b"%d" % (int(value or 0) + 1) for name, value in seen.items()}
+            try:
+                await lease.save([], more, [], b"", expected=seen)
+                seen, done = more, done + 1
+            except StaleStateError as error:
+                seen = error.current
+
+
 async def hold(store):
     async with store.lease(KEY) as lease:
         await lease.save([UserMessage("held")], {}, [], b"")
@@ -33,4 +47,4 @@ async def hold(store):
 
 if __name__ == "__main__":
     job, location, *rest = sys.argv[1:]
-    asyncio.run({"count": count, "hold": hold}[job](open_store(location), *rest))
+    asyncio.run({"count": count, "add": add, "hold": hold}[job](open_store(location), *rest))

@@ -2,11 +2,14 @@
 
 import asyncio
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from cuecard.core.errors import SessionError
+from cuecard.core.errors import SessionError, StaleStateError
+from cuecard.core.facts import Draft, Ending, StateChange
+from cuecard.core.files import Location
 from cuecard.core.messages import (
     AssistantMessage,
     Attachment,
@@ -14,6 +17,7 @@ from cuecard.core.messages import (
     Native,
     ToolCall,
     ToolResult,
+    ToolSpec,
     Usage,
     UserMessage,
 )
@@ -40,8 +44,8 @@ async def test_everything_survives_a_round_trip(store):
         AssistantMessage("", (ToolCall("c", "t", ODD),), "a", Native("x", "m", {"s": [1]}), False),
         ToolResult("c", "t", ODD, "interrupted", branch="b"),
     ]
-    sections = (Section("a", "f:1", ODD * 500, values=((1, 2),)), Section("a", "", ""))
-    prompt = Prompt(sections, ("t",), "a", "review")
+    sections = (Section("a", Location("f", 1), ODD * 500, lines=(1, 2)), Section("a", "", ""))
+    prompt = Prompt(sections, ("t",), "a", "review", (ToolSpec("t", ODD, {"a": [1]}),), {"b": 2})
     calls = [CallRecord(1, prompt, "m", 2.5, ODD, "kept", Usage(1, 2, 3, 4), ODD), record(2)]
     async with store.lease(KEY) as lease:
         await lease.save(messages, {"名": b'"\\u0000"'}, calls, b'{"p":1}')
@@ -158,6 +162,96 @@ async def test_concurrent_writes_to_shared_state_all_survive(store):
     )
     assert len(await store.get_shared_state(app_name="app", user_id="ada")) == 601
     assert await store.delete_sessions(app_name="app") == 300
+
+
+async def test_facts_are_kept_in_order(store):
+    facts = [StateChange("given", {"a": [1]}, turn=1), Draft(ODD, turn=2), Ending("failed", turn=2)]
+    async with store.lease(KEY) as lease:
+        await lease.save([], {}, [], b"", facts=facts[:2])
+        await lease.save([], {}, [], b"", facts=facts[2:])
+    assert await store.get_facts(**IDS) == facts
+    assert await store.get_facts(**IDS, turn=2) == facts[1:]
+    await store.delete_session(**IDS)
+    assert await store.get_facts(**IDS) == []
+
+
+async def test_a_save_that_finds_other_values_stores_nothing(store):
+    async with store.lease(KEY) as lease:
+        await store.save_shared_state(app_name="app", changes={"app:a": b"1", "app:other": b"2"})
+        save = [UserMessage("paid")], {"own": b"1", "app:a": b"5"}, [record(1)], b"x"
+        with pytest.raises(StaleStateError) as raised:
+            await lease.save(*save, facts=[Draft("")], expected={"app:a": None, "user:b": None})
+        assert raised.value.current == {"app:a": b"1", "user:b": None}
+        assert await store.list_sessions() == []
+        shared = await lease.save(*save, expected=raised.value.current, refresh=True)
+        assert shared == {"app:a": b"5", "app:other": b"2"}
+        assert await lease.save([], {}, [], b"") is None
+    assert (await texts(store), await store.get_facts(**IDS)) == (["paid"], [])
+
+
+async def test_saves_that_arrive_together_lose_no_update(store):
+    async def add(n):
+        async with store.lease(KEY._replace(session_id=str(n))) as lease:
+            seen = None
+            while True:
+                more = {"user:n": b"%d" % (int(seen or 0) + 1)}
+                try:
+                    return await lease.save([], more, [], b"", expected={"user:n": seen})
+                except StaleStateError as error:
+                    seen = error.current["user:n"]
+
+    await asyncio.gather(*map(add, range(30)))
+    assert await store.get_shared_state(app_name="app", user_id="ada") == {"user:n": 30}
+
+
+async def test_deleting_a_user_stops_a_turn_that_has_saved_nothing(store):
+    await say(store, state={"user:old": b"1"})
+    new, bobs = KEY._replace(session_id="new"), KEY._replace(user_id="bob")
+    async with store.lease(new) as lease, store.lease(bobs) as other:
+        await store.delete_sessions(older_than=timedelta(days=1))
+        await store.delete_sessions(user_id="ada")
+        with pytest.raises(SessionError, match="no longer write"):
+            await lease.save([UserMessage("late")], {"user:old": b"2"}, [], b"")
+        await other.save([UserMessage("fine")], {}, [], b"")
+    assert await store.get_shared_state(app_name="app", user_id="ada") == {}
+    assert [info.user_id for info in await store.list_sessions()] == ["bob"]
+
+
+async def test_sessions_and_calls_come_in_pages(store, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1000.0)  # as a coarse clock would
+    for n in range(7):
+        await say(store, key=KEY._replace(session_id=str(n)))
+        await say(store)
+    pages = [await store.list_sessions(limit=3)]
+    while pages[-1]:
+        pages.append(await store.list_sessions(limit=3, after=pages[-1][-1].cursor))
+    assert [len(page) for page in pages] == [3, 3, 2, 0]
+    assert [info for page in pages for info in page] == await store.list_sessions()
+    assert [call.turn for call in await store.get_calls(**IDS, offset=4, limit=2)] == [5, 6]
+    assert await store.get_calls(**IDS, turn=3, offset=1) == []
+    with pytest.raises(SessionError, match="not the cursor"):
+        await store.list_sessions(after="s1")
+
+
+async def test_sessions_are_found_by_time_text_and_version(store, monkeypatch):
+    monkeypatch.setattr(store, "PAGE", 2)
+    for name, text, version in [("a", 'Die "STRASSE"', "v1"), ("b", "x", "v2"), ("c", "y", "v1")]:
+        async with store.lease(KEY._replace(session_id=name, user_id=None)) as lease:
+            await lease.save([UserMessage(text)], {}, [replace(record(1), version=version)], b"")
+        await asyncio.sleep(0.002)
+    await say(store)
+
+    async def ids(**filters):
+        return "".join(info.id for info in await store.list_sessions(**filters))
+
+    middle = datetime.fromtimestamp((await store.list_sessions())[2].updated_at - 0.001)
+    assert (await ids(since=middle), await ids(until=middle)) == ("s1cb", "a")
+    assert await ids(text='"straße"') == await ids(version="v1", until=middle) == "a"
+    assert await ids(text="role") == await ids(text="%") == await ids(version="v") == ""
+    assert (await ids(version="v1"), await ids(text="e", limit=1)) == ("ca", "s1")
+    assert (await store.latest_session()).id == "c"
+    assert (await store.latest_session(app_name="app", user_id="ada")).id == "s1"
+    assert await store.latest_session(app_name="other") is None
 
 
 async def test_odd_ids_work_or_are_refused(store):

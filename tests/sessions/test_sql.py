@@ -5,17 +5,20 @@ import random
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from cuecard.core.errors import SessionError
+from cuecard.core.errors import SessionError, StaleStateError
+from cuecard.core.facts import Draft
 from cuecard.core.messages import UserMessage
-from cuecard.sessions import database, tables, worker
+from cuecard.core.prompts import CallRecord, Prompt, Section
+from cuecard.sessions import schema, tables, worker
 from cuecard.sessions import sql as sql_store
 from tests.sessions.helpers import IDS, KEY, lines, record, say, sql, texts
 
-TABLES = "sessions", "leases", "messages", "calls", "state", "chunks", "links"
+TABLES = "sessions", "leases", "messages", "calls", "state", "facts", "parts", "uses"
 
 
 @pytest.fixture
@@ -187,33 +190,100 @@ async def test_the_cache_is_bounded(store, monkeypatch):
         assert lease.messages[0] is not message
 
 
-@pytest.mark.parametrize(("field", "joiner"), [("prompt", "\n"), ("late", "\n"), ("prompt", ", ")])
-async def test_a_changed_line_costs_far_less_than_its_prompt(store, location, field, joiner):
-    def size():
-        query = "SELECT sum(length(body)), (SELECT count(*) FROM cuecard_links) FROM cuecard_chunks"
-        [(text, links)] = sql(location, query)
-        return text + 100 * links
-
-    prompt = lines(10_000)
-    await say(store, **{field: joiner.join(prompt)})
-    before = size()
+async def test_an_unchanged_section_is_stored_once_and_hashed_once(store, location, monkeypatch):
+    policy, hashed, digest = Section("policy", "", "\n".join(lines(1000))), [], tables.digest
+    monkeypatch.setattr(tables, "digest", lambda data: hashed.append(len(data)) or digest(data))
     for n in range(10):
-        prompt.insert(n * 911, f"new {n}")
-        prompt[-1] = f"time {n}"
-        await say(store, key=KEY._replace(session_id=f"n{n}"), **{field: joiner.join(prompt)})
-    assert before > 1_000_000
-    assert size() - before < 10 * 12_000
+        call = CallRecord(1, Prompt((policy, Section("time", "", f"It is {n}."))), "m", 0.0)
+        async with store.lease(KEY._replace(session_id=str(n % 3))) as lease:
+            await lease.save([], {}, [call], b"")
+    [(size,)] = sql(location, "SELECT sum(length(body)) FROM cuecard_parts")
+    assert 100_000 < size < 105_000
+    assert sum(hashed) < 105_000
 
 
 async def test_deleting_removes_what_no_other_session_uses(store, location):
     shared, bob = "\n".join(lines(2000)), KEY._replace(user_id="bob")
-    await say(store, state={"a": b"1", "user:b": b"2"}, prompt=f"{shared}\nAda is private")
-    await say(store, key=bob, prompt=f"{shared}\nBob")
+    await say(store, state={"a": b"1", "user:b": b"2"}, prompt=shared, late="Ada is private")
+    async with store.lease(KEY) as lease:
+        await lease.save([], {}, [], b"", facts=[Draft("private")])
+    await say(store, key=bob, prompt=shared)
     await store.delete_sessions(user_id="ada")
-    assert not any(b"private" in c for (c,) in sql(location, "SELECT body FROM cuecard_chunks"))
-    assert await store.get_calls(**bob._asdict()) == [record(1, f"{shared}\nBob")]
+    assert not any(b"private" in c for (c,) in sql(location, "SELECT body FROM cuecard_parts"))
+    assert await store.get_calls(**bob._asdict()) == [record(1, shared)]
     await store.delete_sessions(user_id="bob")
     assert not any(sql(location, f"SELECT * FROM cuecard_{table}") for table in TABLES)
+
+
+async def test_a_user_deleted_by_another_process_stays_deleted(connect, location):
+    one, other = connect(location), connect(location)
+    async with one.lease(KEY) as lease:
+        await other.delete_sessions(user_id="ada")
+        with pytest.raises(SessionError, match="no longer write"):
+            await lease.save([UserMessage("first")], {"user:a": b"1"}, [], b"")
+    assert await other.get_shared_state(app_name="app", user_id="ada") == {}
+
+
+async def test_processes_lose_no_update_of_a_shared_key(store, location, start):
+    processes = [await start("add", location, "40") for _ in range(3)]
+    for process in processes:
+        assert (await process.communicate())[1] == b""
+    shared = await store.get_shared_state(app_name="app", user_id="ada")
+    assert shared == {"app:count": 120, "user:count": 120}
+
+
+async def test_one_of_several_servers_sets_an_absent_key(connect, location):
+    servers, together = [connect(location) for _ in range(4)], asyncio.Barrier(4)
+
+    async def take(n):
+        won = 0
+        async with servers[n].lease(KEY._replace(session_id=str(n))) as lease:
+            for name in [f"app:{seat}" for seat in range(25)]:
+                await together.wait()
+                with suppress(StaleStateError):
+                    await lease.save([], {name: b"%d" % n}, [], b"", expected={name: None})
+                    won += 1
+        return won
+
+    assert sum(await asyncio.gather(*map(take, range(4)))) == 25
+
+
+async def test_a_lost_reply_changes_no_verdict(store, monkeypatch):
+    save = tables.save
+    async with store.lease(KEY) as lease:
+        with monkeypatch.context() as patched:
+            patched.setattr(tables, "save", lambda db, saves: save(db, saves) and save(db, saves))
+            gate = threading.Event()  # so that the two saves share one transaction
+            store._writer.submit(lambda db, _: [gate.wait()])
+            await asyncio.sleep(0.01)
+            tries = [
+                lease.save([UserMessage(text)], {"app:n": b"1"}, [], b"", **options)
+                for text, options in [
+                    ("stale", {"expected": {"app:n": b"7"}}),
+                    ("kept", {"expected": {"app:n": None}, "refresh": True}),
+                ]
+            ]
+            results = asyncio.gather(*tries, return_exceptions=True)
+            await asyncio.sleep(0)
+            gate.set()
+            refused, shared = await results
+    assert (refused.current, shared) == ({"app:n": None}, {"app:n": b"1"})
+    assert await texts(store) == ["kept"]
+
+
+async def test_a_cancellation_outlasts_a_stale_save(store):
+    async def save_twice(lease):
+        with pytest.raises(StaleStateError):
+            await lease.save([UserMessage("no")], {}, [], b"", expected={"app:a": b"1"})
+        await lease.save([UserMessage("merged")], {}, [], b"")
+
+    async with store.lease(KEY) as lease:
+        task = asyncio.create_task(save_twice(lease))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+    assert task.cancelled()
+    assert await texts(store) == ["merged"]
 
 
 async def test_a_save_repeated_after_a_lost_reply_is_stored_once(store, monkeypatch):
@@ -234,7 +304,7 @@ async def test_what_is_not_unicode_is_refused(store):
 async def test_missing_or_changed_rows_are_damage(connect, location):
     await say(connect(location))
     store = connect(location)
-    sql(location, "UPDATE cuecard_chunks SET body = hash")
+    sql(location, "UPDATE cuecard_parts SET body = hash")
     with pytest.raises(SessionError, match=r"damaged.*prompt"):
         await store.get_calls(**IDS)
     sql(location, "UPDATE cuecard_messages SET body = substr(body, 1, 9)")
@@ -248,7 +318,8 @@ async def test_missing_or_changed_rows_are_damage(connect, location):
 async def test_a_newer_release_migrates_and_an_older_one_refuses(connect, location, monkeypatch):
     await say(running := connect(location))
     with monkeypatch.context() as newer:
-        newer.setitem(database.MIGRATIONS, "notes", "CREATE TABLE cuecard_notes (note TEXT)")
+        notes = "CREATE TABLE cuecard_notes (note TEXT)"
+        newer.setitem(schema.MIGRATIONS, "notes", lambda db: db.run(notes))
         both = await asyncio.gather(texts(connect(location)), texts(connect(location)))
         assert both == [["Hello", "re: Hello"]] * 2
         assert sql(location, "SELECT * FROM cuecard_notes") == []

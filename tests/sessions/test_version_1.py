@@ -51,4 +51,4 @@ async def test_a_version_1_store_is_read_continued_and_deleted(connect, location
     await say(store, key=KEY)
     assert (await store.get_session(**IDS)).messages[:-2] == MESSAGES
     assert await store.delete_sessions(app_name="app") == 2
-    assert sql(location, "SELECT * FROM cuecard_chunks") == []
+    assert sql(location, "SELECT * FROM cuecard_parts") == []

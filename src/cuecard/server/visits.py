@@ -19,7 +19,7 @@ from cuecard.runtime.runner import Runner, SessionStatus
 from cuecard.server.access import Customer, LookUp, Quota, for_customer, vouched
 from cuecard.server.refusals import Refusal, refusal_for
 from cuecard.sessions.base import Session, SessionKey
-from cuecard.sessions.rules import check_name
+from cuecard.sessions.store import check_name
 
 Json = dict[str, Any]
 Events = AsyncGenerator[Event, None]

@@ -8,7 +8,13 @@ from cuecard.core.errors import SessionError
 from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from cuecard.sessions.base import Session, SessionInfo, SessionKey, SessionService
+    from cuecard.sessions.base import (
+        Session,
+        SessionInfo,
+        SessionKey,
+        SessionService,
+        VersionSummary,
+    )
     from cuecard.sessions.memory import InMemorySessionService
     from cuecard.sessions.postgres import PostgresSessionService
     from cuecard.sessions.sqlite import SqliteSessionService
@@ -21,6 +27,7 @@ __all__ = [
     "SessionKey",
     "SessionService",
     "SqliteSessionService",
+    "VersionSummary",
     "home",
     "open_store",
 ]
@@ -29,7 +36,7 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_names(
         __name__,
         {
-            "base": "Session SessionInfo SessionKey SessionService",
+            "base": "Session SessionInfo SessionKey SessionService VersionSummary",
             "memory": "InMemorySessionService",
             "postgres": "PostgresSessionService",
             "sqlite": "SqliteSessionService",

@@ -3,14 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from datetime import timedelta
+from datetime import datetime, timedelta
+from hashlib import sha256
 from typing import Any, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from cuecard.core.messages import Message
+from cuecard.core.facts import Fact
+from cuecard.core.messages import Message, Usage
 from cuecard.core.prompts import CallRecord
 from cuecard.core.state import Changes
+
+HASH_BYTES = 16
+
+
+def digest(data: bytes) -> bytes:
+    return sha256(data).digest()[:HASH_BYTES]
+
+
+def key_of(names: Sequence[str | None]) -> bytes:
+    """A short key for an app, a user or a session, whose own names can be long."""
+    return digest(json.encode(list(names)))
 
 
 class SessionKey(NamedTuple):
@@ -33,6 +46,11 @@ class SessionInfo(Struct, frozen=True):
         """What names it to a store: `get_session(**info.ids)`."""
         return {"app_name": self.app_name, "user_id": self.user_id, "session_id": self.id}
 
+    @property
+    def cursor(self) -> str:
+        """Its place in a list: `list_sessions(after=info.cursor)` gives those that follow."""
+        return f"{self.updated_at!r}-{key_of((self.app_name, self.user_id, self.id)).hex()}"
+
 
 class Session(SessionInfo, frozen=True):
     """A snapshot of a conversation."""
@@ -40,6 +58,21 @@ class Session(SessionInfo, frozen=True):
     state: Mapping[str, Any]  # the session's keys with its user's and its app's
     messages: Sequence[Message]
     progress: bytes  # the loop's own JSON: active agent, plan, cache layout; empty at first
+
+
+class VersionSummary(Struct):
+    """How one version of an app's prompt has done."""
+
+    app_name: str
+    version: str  # empty for calls that were stored without one
+    first_used: float  # seconds since the epoch
+    last_used: float
+    sessions: int = 0
+    turns: int = 0
+    errors: int = 0  # turns that failed
+    calls: int = 0
+    usage: Usage = Usage()
+    cost: float | None = 0.0  # US dollars, or None if a model's price is not known
 
 
 class Lease(Protocol):
@@ -62,11 +95,21 @@ class Lease(Protocol):
         state: Changes,
         calls: Sequence[CallRecord],
         progress: bytes,
-    ) -> None:
-        """Append messages and calls, and apply the rest: all of it or none, and durably.
+        *,
+        facts: Sequence[Fact] = (),
+        expected: Changes | None = None,
+        refresh: bool = False,
+    ) -> Mapping[str, bytes] | None:
+        """Append messages, calls and facts, and apply the rest: all of it or none, and durably.
+
+        `expected` maps `app:` and `user:` keys to the very bytes that they must hold, or to None
+        for a key that must be absent. If one differs, nothing is stored, `StaleStateError` gives
+        the present value of each, and the lease can save again. With `refresh`, the result is
+        every `app:` and `user:` value as this save left it.
 
         A save that has begun is finished even if its task is cancelled. The cancellation is
-        raised afterwards, so after a `CancelledError` the caller knows that it was stored.
+        raised afterwards, so after a `CancelledError` the caller knows that it was stored. After
+        a `StaleStateError` it stays pending, and is raised by the next save or other wait.
         """
 
 
@@ -110,9 +153,22 @@ class SessionService(ABC):
 
     @abstractmethod
     async def get_calls(
-        self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
+        self,
+        *,
+        app_name: str,
+        user_id: str | None = None,
+        session_id: str,
+        turn: int | None = None,
+        offset: int = 0,
+        limit: int | None = None,
     ) -> list[CallRecord]:
         """What the model was sent, oldest first: in one turn, or in all."""
+
+    @abstractmethod
+    async def get_facts(
+        self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
+    ) -> list[Fact]:
+        """What happened beside the messages, oldest first: in one turn, or in all."""
 
     @abstractmethod
     async def list_sessions(
@@ -121,9 +177,35 @@ class SessionService(ABC):
         app_name: str | None = None,
         user_id: str | None = None,
         session_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        text: str | None = None,
+        version: str | None = None,
+        after: str | None = None,
         limit: int | None = None,
     ) -> list[SessionInfo]:
-        """Sessions that match every filter given, the most recently used first."""
+        """Sessions that match every filter given, the most recently used first.
+
+        `since` and `until` bound the last use. `text` is in a message, in any letter case, and
+        `version` is that of a model call. `after` is the `cursor` of the last page's last session.
+        """
+
+    @abstractmethod
+    async def latest_session(
+        self, *, app_name: str | None = None, user_id: str | None = None
+    ) -> SessionInfo | None:
+        """The one that this user used last, where no `user_id` means those that have no user."""
+
+    @abstractmethod
+    async def summarize_versions(
+        self,
+        *,
+        app_name: str | None = None,
+        user_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[VersionSummary]:
+        """The model calls made in that time, added up by version, the newest version first."""
 
     @abstractmethod
     async def delete_sessions(
@@ -137,7 +219,8 @@ class SessionService(ABC):
         """Delete sessions that match every filter given, with their prompts, and count them.
 
         No filter at all is an error. Deleting by user, with no id or age, removes that user's
-        `user:` state too.
+        `user:` state too. A turn under way that matches fails at its next save, in any process,
+        even if its session was never saved.
         """
 
     @abstractmethod

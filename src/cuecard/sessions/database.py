@@ -1,4 +1,4 @@
-"""What the SQL store needs from a database, and the schema that it keeps there."""
+"""What the SQL store needs from a database."""
 
 import os
 from abc import ABC, abstractmethod
@@ -6,43 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Literal
 
-from cuecard.core.errors import SessionError
-
 Row = tuple[Any, ...]
 Mode = Literal["read", "write", "exclusive"]  # "exclusive" runs beside no other writer
 MAX_PARAMETERS = 900  # of one statement: within what any build of SQLite allows
 DAMAGED = "it is damaged ({}). Restore it from a backup, or move it aside to start a new one."
-
-# Append only. The schema's version is the number applied. SQLite accepts PostgreSQL's type names.
-MIGRATIONS = {
-    "initial": """
-        CREATE TABLE cuecard_sessions (
-            key BYTEA PRIMARY KEY, id BIGINT NOT NULL,
-            app_name TEXT NOT NULL, user_id TEXT NOT NULL, session_id TEXT NOT NULL,
-            title BYTEA NOT NULL, turns BIGINT NOT NULL,
-            created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
-            progress BYTEA NOT NULL, messages BIGINT NOT NULL, calls BIGINT NOT NULL);
-        CREATE INDEX cuecard_sessions_by_user ON cuecard_sessions (user_id);
-        CREATE INDEX cuecard_sessions_by_id ON cuecard_sessions (session_id);
-        CREATE INDEX cuecard_sessions_by_use ON cuecard_sessions (updated_at);
-        CREATE TABLE cuecard_leases (
-            key BYTEA PRIMARY KEY, holder BIGINT NOT NULL, token BIGINT NOT NULL,
-            saves BIGINT NOT NULL) {compact};
-        CREATE TABLE cuecard_messages (
-            session BIGINT, position BIGINT, body BYTEA NOT NULL, PRIMARY KEY (session, position));
-        CREATE TABLE cuecard_calls (
-            session BIGINT, position BIGINT, turn BIGINT NOT NULL, body BYTEA NOT NULL,
-            chunks BYTEA NOT NULL, PRIMARY KEY (session, position));
-        CREATE TABLE cuecard_state (
-            owner BYTEA, name TEXT, value BYTEA NOT NULL,
-            app_name TEXT NOT NULL, user_id TEXT NOT NULL, PRIMARY KEY (owner, name));
-        CREATE INDEX cuecard_state_by_user ON cuecard_state (user_id);
-        CREATE TABLE cuecard_chunks (hash BYTEA PRIMARY KEY, body BYTEA NOT NULL);
-        CREATE TABLE cuecard_links (
-            parent BYTEA, child BYTEA, PRIMARY KEY (parent, child)) {compact};
-        CREATE INDEX cuecard_links_by_child ON cuecard_links (child)
-    """,
-}
 
 
 class Damaged(Exception):
@@ -56,12 +23,13 @@ def random_id() -> int:
 class Database(ABC):
     """One connection, used by one thread, and opened again whenever it has been closed."""
 
-    BEGIN: ClassVar[dict[Mode, str]]
     FOR_UPDATE: ClassVar[str] = ""  # ends a query whose rows nobody else may change meanwhile
     COMPACT: ClassVar[str] = ""  # ends the definition of a table that is little more than its key
     HAS_SCHEMA: ClassVar[str]  # a query that gives a row if the table of migrations exists
+    CONTAINS: ClassVar[str]  # a test that the bytes of the column `{}` hold those of a parameter
 
     place: str  # for messages: never a password
+    begin: dict[Mode, str]  # what starts each kind of transaction
 
     @abstractmethod
     def connect(self, *, create: bool) -> bool:
@@ -89,6 +57,9 @@ class Database(ABC):
     def advice(self, error: Exception) -> str:
         """The cause of a failure, and what to do about it."""
 
+    def lock(self, keys: Iterable[bytes]) -> None:  # noqa: B027
+        """Keep other writers off these until the transaction ends, though no row may have them."""
+
     def scrub(self) -> None:  # noqa: B027
         """Remove the traces of rows that were just deleted."""
 
@@ -113,33 +84,19 @@ class Database(ABC):
             found += self.run(sql.format(",".join([mark] * len(part))), *values)
         return found
 
+    def upsert(self, table: str, key: str, columns: str, rows: Iterable[Row]) -> None:
+        """Insert whole rows. Of a row that is there already, only `columns` change."""
+        updates = ", ".join(f"{column} = excluded.{column}" for column in columns.split())
+        action = f"UPDATE SET {updates}" if columns else "NOTHING"
+        self.run_all(f"INSERT INTO {table} VALUES {{}} ON CONFLICT ({key}) DO {action}", rows)
+
     @contextmanager
     def transaction(self, mode: Mode) -> Iterator[None]:
         try:
-            self.run(self.BEGIN[mode])
+            self.run(self.begin[mode])
             yield
             self.run("COMMIT")
         except Exception:
             with suppress(Exception):  # the failure may have ended the transaction already
                 self.run("ROLLBACK")
             raise
-
-    def version(self) -> int:
-        if not self.run(self.HAS_SCHEMA):
-            return 0
-        version: int = self.run("SELECT count(*) FROM cuecard_migrations")[0][0]
-        if version > len(MIGRATIONS):
-            raise SessionError(
-                f"The session store {self.place} is from a newer release of Cuecard (schema "
-                f"{version}; this one knows {len(MIGRATIONS)}). Upgrade, or use another store."
-            )
-        return version
-
-    def migrate(self) -> None:
-        with self.transaction("exclusive"):
-            self.run("CREATE TABLE IF NOT EXISTS cuecard_migrations (name TEXT PRIMARY KEY)")
-            # Asked again under the lock: another process may have been here first.
-            for name, script in list(MIGRATIONS.items())[self.version() :]:
-                for statement in script.format(compact=self.COMPACT).split(";"):
-                    self.run(statement)
-                self.run("INSERT INTO cuecard_migrations VALUES (?)", name)

@@ -2,15 +2,19 @@
 
 A process holds one advisory lock, on its writing connection, and its leases count for as long as
 that lock does. PostgreSQL drops it with the connection, so a dead server's sessions are free.
+
+A pooler may give each transaction another connection. Behind one, the lock therefore belongs to a
+transaction that stays open, on a connection of its own. It holds no snapshot, so vacuum goes on.
 """
 
 import re
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import Any
 
 from cuecard.core.errors import SessionError, needs_extra
-from cuecard.sessions.database import Database, Mode, Row, random_id
-from cuecard.sessions.rules import WAIT_SECONDS
+from cuecard.sessions.database import Database, Row, random_id
 from cuecard.sessions.sql import PATIENCE_SECONDS, SqlStore
+from cuecard.sessions.store import WAIT_SECONDS
 
 with needs_extra("postgres", "A PostgreSQL session store"):
     import psycopg
@@ -26,9 +30,13 @@ CLIENT_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
-SERVER_SETTINGS = """
+KEEPALIVES = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = '30s'; SET idle_in_transaction_session_timeout = '60s'
+    SET tcp_user_timeout = '30s'
+"""
+STAY_OPEN = """
+    BEGIN ISOLATION LEVEL READ COMMITTED; SELECT set_config(name, '0', true) FROM pg_settings
+    WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')
 """
 PASSING = ("08", "40", "55P03", "57P")  # connection, deadlock, lock timeout, shutdown
 
@@ -66,41 +74,59 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class _Postgres(Database):
-    BEGIN: ClassVar[dict[Mode, str]] = {
-        "read": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-        "write": "BEGIN ISOLATION LEVEL READ COMMITTED; "
-        f"SELECT pg_advisory_xact_lock_shared({STORE_LOCK})",
-        "exclusive": "BEGIN ISOLATION LEVEL READ COMMITTED; "
-        f"SELECT pg_advisory_xact_lock({STORE_LOCK})",
-    }
     FOR_UPDATE = "FOR UPDATE"
+    CONTAINS = "position(? IN {}) > 0"
     HAS_SCHEMA = "SELECT 1 WHERE to_regclass('cuecard_migrations') IS NOT NULL"
 
     def __init__(self, options: dict[str, Any], patience: float) -> None:
         host, port, name = (options.get(field, "") for field in ("host", "port", "dbname"))
         self.place = f"postgresql://{host}{port and ':'}{port}/{name}"
         self._options = options
-        self._patience = patience
         self._connection: psycopg.Connection[Row] | None = None
+        self._pinned: psycopg.Connection[Row] | None = None  # holds the lock, behind a pooler
         self._holder: int | None = None
         self._was_reached = False
+        # Set for each transaction: a pooler would pass lasting settings on to its other clients.
+        limits = (
+            f"SET LOCAL lock_timeout = {int(patience * 1000) + 1}; "
+            "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+        )
+        write = f"BEGIN ISOLATION LEVEL READ COMMITTED; {limits}; SELECT pg_advisory_xact_lock"
+        self.begin = {
+            "read": f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {limits}",
+            "write": f"{write}_shared({STORE_LOCK})",
+            "exclusive": f"{write}({STORE_LOCK})",
+        }
+
+    def _open(self) -> "psycopg.Connection[Row]":
+        # Statements vary with the size of their batch, and a plan kept from when a table was
+        # small would scan all of it.
+        return psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
 
     def connect(self, *, create: bool) -> bool:
         if self._connection is None or self._connection.closed:
             self.close()
-            # Statements vary with the size of their batch, and a plan kept from when a table
-            # was small would scan all of it.
-            self._connection = psycopg.connect(
-                **self._options, autocommit=True, prepare_threshold=None
-            )
-            self._was_reached = True
-            self.run(f"{SERVER_SETTINGS}; SET lock_timeout = {int(self._patience * 1000) + 1}")
+            self._connection = self._open()
+            try:
+                with self.transaction("read"):
+                    [(backend,)] = self.run("SELECT pg_backend_pid()")
+                self._was_reached = True
+                if backend == self._connection.info.backend_pid:  # a pooler makes up its own
+                    self.run(KEEPALIVES)
+                elif create:
+                    self._pinned, self._holder = self._open(), random_id()
+                    self._pinned.execute(
+                        f"{STAY_OPEN}; SELECT pg_advisory_xact_lock({self._holder})"
+                    )
+            except psycopg.Error:
+                self.close()
+                raise
         return True
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = self._holder = None
+        for connection in filter(None, [self._connection, self._pinned]):
+            connection.close()
+        self._connection = self._pinned = self._holder = None
 
     def run(self, sql: str, *parameters: object) -> list[Row]:
         assert self._connection
@@ -112,7 +138,14 @@ class _Postgres(Database):
         if self._holder is None:
             self.run("SELECT pg_advisory_lock(?)", number := random_id())
             self._holder = number
+        elif self._pinned and not self.is_alive(self._holder):
+            self.close()
+            raise psycopg.OperationalError("the pooler ended the transaction that holds the leases")
         return self._holder
+
+    def lock(self, keys: Iterable[bytes]) -> None:
+        if numbers := sorted({int.from_bytes(key[:8], signed=True) for key in keys}):
+            self.run("SELECT pg_advisory_xact_lock(n) FROM unnest(?::bigint[]) AS n", numbers)
 
     def is_alive(self, holder: int) -> bool:
         return not self.run("SELECT pg_try_advisory_xact_lock_shared(?)", holder)[0][0]

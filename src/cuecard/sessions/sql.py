@@ -4,68 +4,87 @@ import asyncio
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.json import encode
+from msgspec.structs import astuple, replace
 
 from cuecard.core.errors import SessionError
+from cuecard.core.facts import Fact
 from cuecard.core.messages import Message
 from cuecard.core.prompts import CallRecord
 from cuecard.core.state import Changes
-from cuecard.sessions import rules, tables
-from cuecard.sessions.base import Session, SessionInfo, SessionKey
+from cuecard.sessions import store, tables
+from cuecard.sessions.base import Session, SessionInfo, SessionKey, key_of
 from cuecard.sessions.database import Database, random_id
 from cuecard.sessions.queues import busy
-from cuecard.sessions.rules import Filter, Store
+from cuecard.sessions.store import Filter, Store, Values
 from cuecard.sessions.tables import Claim, Head
 from cuecard.sessions.worker import Worker, finish
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 30.0
 CACHE_BYTES = 32 * 2**20
-MESSAGE_BYTES, LOG_BYTES = 400, 2000  # about what their objects take, beyond the text
+MESSAGE_BYTES, HISTORY_BYTES = 400, 2000  # about what their objects take, beyond the text
 DELETE_AT_ONCE = 100  # sessions; then other turns get to write
 
 
-class _Log(Struct):
+class _History(Struct, frozen=True):
     """A session's messages, as of `head`."""
 
     head: Head | None = None
-    messages: list[Message] = []
-    size: int = LOG_BYTES
-    linked: Sequence[bytes] = ()
+    messages: list[Message] = []  # never changed, as turns and threads share it
+    size: int = HISTORY_BYTES
+    parts: Collection[bytes] = ()  # of its last prompt
 
-    def extend(self, head: Head, messages: Sequence[Message], bodies: list[bytes]) -> None:
-        self.head = head
-        self.messages += messages
-        self.size += sum(map(len, bodies)) + MESSAGE_BYTES * len(bodies)
+    def extended(self, head: Head, messages: Sequence[Message], bodies: list[bytes]) -> "_History":
+        size = self.size + sum(map(len, bodies)) + MESSAGE_BYTES * len(bodies)
+        return _History(head, [*self.messages, *messages], size)
+
+    def caught_up(self, db: Database, head: Head) -> "_History":
+        """The history as of `head`, reading only what others have added."""
+        if self.head == head:
+            return self
+        if self.head and self.head.id == head.id and 0 < len(self.messages) <= head.messages:
+            # One message twice, to notice a database that was restored and then went on.
+            last, *bodies = tables.read_messages(db, head, len(self.messages) - 1)
+            if last == encode(self.messages[-1]):
+                return self.extended(head, list(map(tables.decode_message, bodies)), bodies)
+        bodies = tables.read_messages(db, head, 0)
+        return _History().extended(head, list(map(tables.decode_message, bodies)), bodies)
 
 
 class _Cache:
-    """The logs of recent turns. A turn takes its log out, so only one thing ever changes it."""
+    """The histories that were used last."""
 
     def __init__(self) -> None:
-        self._logs: OrderedDict[bytes, tuple[_Log, int]] = OrderedDict()
+        self._histories: OrderedDict[bytes, _History] = OrderedDict()
         self._size = 0
         self._lock = threading.RLock()
 
-    def take(self, key: bytes) -> _Log:
-        with self._lock:
-            log, size = self._logs.pop(key, (_Log(), 0))
-            self._size -= size
-            return log
+    def get(self, key: bytes) -> _History:
+        return self._histories.get(key) or _History()
 
-    def keep(self, key: bytes, log: _Log) -> None:
+    def drop(self, key: bytes) -> None:
         with self._lock:
-            self._logs[key] = log, log.size
-            self._size += log.size
-            while self._size > CACHE_BYTES and len(self._logs) > 1:
-                self.take(next(iter(self._logs)))
+            if history := self._histories.pop(key, None):
+                self._size -= history.size
+
+    def keep(self, key: bytes, history: _History) -> None:
+        with self._lock:
+            self.drop(key)
+            self._histories[key] = history
+            self._size += history.size
+            while self._size > CACHE_BYTES and len(self._histories) > 1:
+                self.drop(next(iter(self._histories)))
 
 
 class SqlStore(Store):
     """Two connections, however many turns: one writes and holds the leases, the other reads."""
+
+    PAGE = 200
 
     def __init__(self, database: Callable[[], Database], *, wait: float, patience: float) -> None:
         super().__init__(wait=wait)
@@ -74,7 +93,7 @@ class SqlStore(Store):
         self._cache = _Cache()
 
     async def _acquire(self, key: SessionKey) -> "_Lease":
-        claim = Claim(key, tables.key_of(key), random_id())
+        claim = Claim(key, key_of(key), random_id())
         deadline = time.monotonic() + self.wait
         self._writer.leases.add(claim.token)
         try:
@@ -84,35 +103,15 @@ class SqlStore(Store):
                     raise busy(key, self.wait)
                 await asyncio.sleep(pause := min(2 * pause, 0.05))
             head, state = won
-            log = await self._catch_up(self._cache.take(claim.key), head)
+            history = known = self._cache.get(claim.key) if head else _History()
+            if known.head != head:
+                if (read := await self._read(lambda db: known.caught_up(db, head))) is None:
+                    raise SessionError("The session store was removed while it was in use.")
+                history = read
         except BaseException:
             _give_back(self._writer, claim)
             raise
-        return _Lease(self._writer, self._cache, claim, log, state)
-
-    async def _catch_up(self, log: _Log, head: Head | None) -> _Log:
-        """The log as of `head`, reading only what others have added."""
-        if head is None:
-            return _Log()
-        if log.head == head:
-            return log
-
-        def read(db: Database) -> _Log:
-            known = len(log.messages)
-            if log.head and log.head.id == head.id and 0 < known <= head.messages:
-                # One message twice, to notice a database that was restored and then went on.
-                last, *bodies = tables.read_messages(db, head, known - 1)
-                if last == tables.encode(log.messages[-1]):
-                    return extended(_Log(None, list(log.messages), log.size), bodies)
-            return extended(_Log(), tables.read_messages(db, head, 0))
-
-        def extended(log: _Log, bodies: list[bytes]) -> _Log:
-            log.extend(head, [tables.decode_message(body) for body in bodies], bodies)
-            return log
-
-        if (read_log := await self._read(read)) is None:
-            raise SessionError("The session store was removed while it was in use.")
-        return read_log
+        return _Lease(self._writer, self._cache, claim, history, state)
 
     async def _read(self, read: Callable[[Database], T]) -> T | None:
         """What `read` finds in one snapshot, or None if there is no store yet."""
@@ -127,30 +126,59 @@ class SqlStore(Store):
     async def get_session(
         self, *, app_name: str, user_id: str | None = None, session_id: str
     ) -> Session | None:
-        key = rules.checked(SessionKey(app_name, user_id, session_id))
-        return await self._read(lambda db: tables.read_session(db, key))
+        session = store.checked(SessionKey(app_name, user_id, session_id))
+        key, owners = key_of(session), store.owners(session)
+
+        def read(db: Database) -> Session | None:
+            if (head := tables.read_heads(db, [key]).get(key)) is None:
+                self._cache.drop(key)
+                return None
+            self._cache.keep(key, history := self._cache.get(key).caught_up(db, head))
+            state = store.decode_state(store.state_of(owners, tables.read_state(db, owners)))
+            rest = state, list(history.messages), head.progress
+            return Session(*astuple(head.info()) + rest)
+
+        return await self._read(read)
 
     async def get_shared_state(
         self, *, app_name: str, user_id: str | None = None
     ) -> dict[str, Any]:
         Filter(app_name, user_id).checked()
         owners = [(app_name,), (app_name, user_id)]
-        return await self._read(lambda db: tables.read_state(db, owners)) or {}
+        held = await self._read(lambda db: tables.read_state(db, owners))
+        return store.decode_state(store.state_of(owners, held or {}))
 
-    async def save_shared_state(
-        self, *, app_name: str, user_id: str | None = None, changes: Changes
-    ) -> None:
-        future = self._writer.submit(tables.save_shared, rules.shared(app_name, user_id, changes))
-        cancelled = await finish(future)
+    async def _save_shared(self, changes: Values) -> None:
+        cancelled = await finish(future := self._writer.submit(tables.save_shared, changes))
         future.result()
         if cancelled:
             raise cancelled
 
-    async def get_calls(
-        self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
+    async def _calls(
+        self, key: SessionKey, turn: int | None, offset: int, limit: int | None
     ) -> list[CallRecord]:
-        key = rules.checked(SessionKey(app_name, user_id, session_id))
-        return await self._read(lambda db: tables.read_calls(db, key, turn)) or []
+        return await self._read(lambda db: tables.read_calls(db, key, turn, offset, limit)) or []
+
+    async def get_facts(
+        self, *, app_name: str, user_id: str | None = None, session_id: str, turn: int | None = None
+    ) -> list[Fact]:
+        key = store.checked(SessionKey(app_name, user_id, session_id))
+        return await self._read(lambda db: tables.read_facts(db, key, turn)) or []
+
+    async def _all(
+        self, table: str, decode: Callable[[bytes], T], keys: list[SessionKey]
+    ) -> dict[SessionKey, list[T]]:
+        return await self._read(lambda db: tables.read_all(db, table, decode, keys)) or {}
+
+    async def _messages_of(self, keys: list[SessionKey]) -> dict[SessionKey, list[Message]]:
+        return await self._all("messages", tables.decode_message, keys)
+
+    async def _records_of(
+        self, keys: list[SessionKey]
+    ) -> dict[SessionKey, list[CallRecord | Fact]]:
+        calls = await self._all("calls", tables.decode_call, keys)
+        facts = await self._all("facts", tables.decode_fact, keys)
+        return {key: [*calls.get(key, ()), *facts.get(key, ())] for key in keys}
 
     async def _list(self, which: Filter, limit: int | None) -> list[SessionInfo]:
         return await self._read(lambda db: [h.info() for h in tables.find(db, which, limit)]) or []
@@ -164,7 +192,7 @@ class SqlStore(Store):
         while more:
             keys = await self._writer.submit(operation)
             for key in keys:
-                self._cache.take(key)
+                self._cache.drop(key)
             count += len(keys)
             more = len(keys) == DELETE_AT_ONCE
             if not more and (count or which.forgets_user):
@@ -183,23 +211,28 @@ def _give_back(writer: Worker, claim: Claim) -> None:
 
 class _Lease:
     def __init__(
-        self, writer: Worker, cache: _Cache, claim: Claim, log: _Log, state: dict[str, bytes]
+        self,
+        writer: Worker,
+        cache: _Cache,
+        claim: Claim,
+        history: _History,
+        state: dict[str, bytes],
     ) -> None:
         self._writer = writer
         self._cache = cache
         self._claim = claim
-        self._log = log
+        self._history = history
         self._saves = 0
-        self.ended = False
-        self.exists = log.head is not None
-        self.messages = list(log.messages)
+        self._ended = False
+        self.exists = history.head is not None
+        self.messages = history.messages
         self.state = state
-        self.progress = log.head.progress if log.head else b""
+        self.progress = history.head.progress if history.head else b""
 
     def release(self) -> None:
-        self.ended = True
-        if self._log.head and not self._claim.failed:
-            self._cache.keep(self._claim.key, self._log)
+        self._ended = True
+        if self._history.head and not self._claim.failed:
+            self._cache.keep(self._claim.key, self._history)
         _give_back(self._writer, self._claim)
 
     async def save(
@@ -208,34 +241,46 @@ class _Lease:
         state: Changes,
         calls: Sequence[CallRecord],
         progress: bytes,
-    ) -> None:
-        claim, log, messages = self._claim, self._log, list(messages)
-        if self.ended:
-            raise rules.lost(claim.session)
-        changes = [(rules.owner_of(claim.session, k), k, value) for k, value in state.items()]
+        *,
+        facts: Sequence[Fact] = (),
+        expected: Changes | None = None,
+        refresh: bool = False,
+    ) -> Mapping[str, bytes] | None:
+        claim, messages = self._claim, list(messages)
+        if self._ended:
+            raise store.lost(claim.session)
+        parts: tables.Parts = {}
         try:
-            bodies = [tables.encode(message) for message in messages]
-            records = [tables.encode_call(call) for call in calls]
+            bodies = [encode(message) for message in messages]
+            call_rows = [tables.encode_call(call, parts) for call in calls]
+            fact_rows = [(fact.turn, encode(fact)) for fact in facts]
         except (TypeError, ValueError, RecursionError) as error:
             raise SessionError(
                 f"A message or prompt of session {claim.session.session_id!r} cannot be stored: "
                 f"{error}. It must be valid Unicode text and JSON values."
             ) from None
-        self._saves = number = self._saves + 1
-        title, turns = rules.advance("", 0, messages, calls)
-        future = self._writer.submit(
-            tables.save,
-            tables.Save(
-                claim, number, title, turns, bodies, changes, records, progress, log.linked
-            ),
+        self._saves += 1
+        save = tables.Save(
+            claim,
+            self._saves,
+            *store.advance("", 0, messages, calls),
+            messages=bodies,
+            calls=call_rows,
+            parts={name: part for name, part in parts.items() if name not in self._history.parts},
+            facts=fact_rows,
+            progress=progress,
+            state=store.by_owner(claim.session, state),
+            expected=store.by_owner(claim.session, expected or {}),
+            refresh=refresh,
         )
-        cancelled = await finish(future)
-        if future.exception():
-            claim.failed.add(number)
-        saved: tables.Saved | None = future.result()
-        # Otherwise the log falls behind, and the next turn reads the rest.
-        if saved and not self.ended and saved.head.messages == len(log.messages) + len(messages):
-            log.extend(saved.head, messages, bodies)
-            log.linked = saved.linked
+        cancelled = await finish(future := self._writer.submit(tables.save, save))
+        if future.exception() not in (None, save.stale):
+            claim.failed.add(save.number)
+        saved: tables.Saved = future.result()
+        # Otherwise the history falls behind, and the next turn reads the rest.
+        if saved.head and saved.head.messages == len(self._history.messages) + len(messages):
+            extended = self._history.extended(saved.head, messages, bodies)
+            self._history = replace(extended, parts=set(parts) or self._history.parts)
         if cancelled:
             raise cancelled
+        return saved.shared

@@ -10,13 +10,12 @@ import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import ClassVar
 
 from cuecard.core.errors import SessionError
-from cuecard.sessions import home
-from cuecard.sessions.database import DAMAGED, Database, Mode, Row, random_id
-from cuecard.sessions.rules import WAIT_SECONDS
+from cuecard.sessions import home, schema
+from cuecard.sessions.database import DAMAGED, Database, Row, random_id
 from cuecard.sessions.sql import PATIENCE_SECONDS, SqlStore
+from cuecard.sessions.store import WAIT_SECONDS
 
 MAX_REWRITE_BYTES = 256 * 2**20  # beyond this, rewriting would hold up turns for too long
 
@@ -65,16 +64,13 @@ def _code(error: Exception) -> int:
 
 
 class _Sqlite(Database):
-    BEGIN: ClassVar[dict[Mode, str]] = {
-        "read": "BEGIN",
-        "write": "BEGIN IMMEDIATE",
-        "exclusive": "BEGIN IMMEDIATE",
-    }
     COMPACT = "WITHOUT ROWID"
+    CONTAINS = "instr({}, ?) > 0"
     HAS_SCHEMA = "SELECT 1 FROM sqlite_master WHERE name = 'cuecard_migrations'"
 
     def __init__(self, file: Path) -> None:
         self.place = str(file)
+        self.begin = {"read": "BEGIN", "write": "BEGIN IMMEDIATE", "exclusive": "BEGIN IMMEDIATE"}
         self._file = file
         self._holders = Path(f"{file}-holders")
         self._connection: sqlite3.Connection | None = None
@@ -90,7 +86,7 @@ class _Sqlite(Database):
             self._connection = _open(self._file, create=create, timeout=0.05)
             try:
                 if create:
-                    self.version()  # before anything is changed in a file that we may refuse
+                    schema.version(self)  # before anything changes in a file that we may refuse
                     self.run("PRAGMA journal_mode = WAL")
                 self.run("PRAGMA synchronous = FULL")
                 self.run("PRAGMA secure_delete = ON")

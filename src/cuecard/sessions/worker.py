@@ -14,14 +14,15 @@ from typing import Any
 from msgspec import DecodeError, Struct
 
 from cuecard.core.errors import SessionError
-from cuecard.sessions.database import DAMAGED, MIGRATIONS, Damaged, Database
+from cuecard.sessions import schema
+from cuecard.sessions.database import DAMAGED, Damaged, Database
 
 MAX_BATCH = 256
 IDLE_SECONDS = 10.0  # then the thread and its connection end, so a store needs no closing
 RETRY_SECONDS = 0.02
 MIN_STALL_SECONDS = 5.0
 
-# One transaction for many items, safe to run again. It gives each its result or its SessionError.
+# One transaction for many items, safe to run again. It gives each its result or its error.
 Operation = Callable[[Database, list[Any]], Sequence[Any]]
 
 
@@ -40,7 +41,7 @@ class Worker:
         self._database = database
         self._writes = writes
         self._patience = patience
-        self._ready = False
+        self._ready = self._migrating = False
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._lock = threading.RLock()  # the garbage collector may end a lease at any moment
         self._thread: threading.Thread | None = None
@@ -50,12 +51,20 @@ class Worker:
         loop = asyncio.get_running_loop()
         future = loop.create_future()
         self._put(_Job(operation, item, future, time.monotonic() + self._patience))
-        # A database that has frozen raises no error by itself.
-        stalled = SessionError(f"The session store {self._database.place} does not answer.")
-        limit = max(MIN_STALL_SECONDS, 4 * self._patience)
-        watchdog = loop.call_later(limit, _settle, [(future, stalled)])
-        future.add_done_callback(lambda _: watchdog.cancel())
+        self._watch(future)
         return future
+
+    def _watch(self, future: asyncio.Future[Any]) -> None:
+        """A database that has frozen raises no error by itself."""
+
+        def give_up() -> None:
+            if self._migrating:  # which takes as long as the store is large
+                return self._watch(future)
+            place = self._database.place
+            return _settle([(future, SessionError(f"The session store {place} does not answer."))])
+
+        timer = future.get_loop().call_later(max(MIN_STALL_SECONDS, 4 * self._patience), give_up)
+        future.add_done_callback(lambda _: timer.cancel())
 
     def post(self, operation: Operation, item: Any) -> None:
         """Work that nobody waits for. It is tried until it succeeds or the connection closes."""
@@ -136,11 +145,15 @@ class Worker:
         if not self._database.connect(create=self._writes):
             return False
         if not self._ready:
-            version = self._database.version()
+            version = schema.version(self._database)
             if version == 0 and not self._writes:
                 return False
-            if version < len(MIGRATIONS):
-                self._database.migrate()
+            if version < len(schema.MIGRATIONS):
+                self._migrating = True
+                try:
+                    schema.migrate(self._database)
+                finally:
+                    self._migrating = False
             self._ready = True
         return True
 
@@ -161,6 +174,9 @@ async def finish(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
             await asyncio.wait([future])
         except asyncio.CancelledError as error:
             cancelled = error
+    if cancelled and future.exception() and (task := asyncio.current_task()):
+        task.uncancel()
+        task.cancel()  # the caller gets the failure now, and the cancellation at its next wait
     return cancelled
 
 
