@@ -62,14 +62,18 @@ def test_each_agent_keeps_its_own_model(project, serve):
 
 
 @pytest.mark.parametrize(
-    ("answers", "said"),
-    [([verdict(True)], ""), ([verdict(False)], "It shouts."), ([Fail()], "no verdict")],
+    ("answer", "status", "said"),
+    [
+        (verdict(True), "passed", ""),
+        (verdict(False), "failed", "It shouts."),
+        (Fail(), "error", "The provider failed"),
+    ],
 )
-def test_a_rubric_is_judged(project, serve, answers, said):
+def test_a_rubric_is_judged(project, serve, answer, status, said):
     project.scenario(turn(expect={"reply": {"rubric": "It is calm."}}))
-    with serve("HELLO", *answers) as server:
+    with serve("HELLO", answer) as server:
         (result,) = project.run(mode="live", judge="openai-chat:judge").results
-    assert result.status == ("failed" if said else "passed")
+    assert result.status == status
     assert said in result.explanation()
     assert server.requests[1]["model"] == "judge"
     assert json.loads(server.said("user")[0])["reply"] == "HELLO"
@@ -77,7 +81,9 @@ def test_a_rubric_is_judged(project, serve, answers, said):
 
 
 def test_a_recording_replays_elsewhere_with_no_model(project, tmp_path):
-    project.scenario({**ASK, "expect": ASK["expect"] | {"reply": {"rubric": "It names a price."}}})
+    project.scenario(
+        {**ASK, "expect": ASK["expect"] | {"reply": {"rubric": "It names a price."}}}, real="price"
+    )
     with Loopback(*PRICED, verdict(True)) as server:
         assert server.cuecard("test", "--record").returncode == 0
     moved = shutil.move(project.folder, tmp_path / "moved")
@@ -100,7 +106,9 @@ def test_a_recording_replays_elsewhere_with_no_model(project, tmp_path):
     ],
 )
 def test_a_replay_fails_when_the_request_has_changed(project, serve, file, old, new, shown):
-    project.scenario({"user": "How much?", "expect": {"reply": {"rubric": "It is calm"}}})
+    project.scenario(
+        {"user": "How much?", "expect": {"reply": {"rubric": "It is calm"}}}, real="price"
+    )
     with serve(*PRICED, verdict(True)):
         assert project.run(mode="record").ok
     assert project.run().ok
@@ -111,7 +119,7 @@ def test_a_replay_fails_when_the_request_has_changed(project, serve, file, old, 
 
 
 def test_a_stale_reply_runs_no_tool(project, serve):
-    project.scenario(ASK)
+    project.scenario(ASK, real="price")
     with serve(*PRICED):
         project.run(mode="record")
     project.edit("agent.yaml", "Never", "Always")
@@ -120,7 +128,7 @@ def test_a_stale_reply_runs_no_tool(project, serve):
 
 
 def test_a_failed_run_leaves_the_recording_alone(project, serve):
-    project.scenario(ASK)
+    project.scenario(ASK, real="price")
     with serve(*PRICED, "I will not say."):
         assert project.run(mode="record").ok
         before = (project.folder / RECORDING).read_bytes()
@@ -146,7 +154,9 @@ def test_a_recording_holds_no_key_suffix_or_temp_value(project, serve, monkeypat
         "calls": {"name": "use", "with": {"code": code}},
         "reply": {"contains": [code, "4242"]},
     }
-    project.scenario(turn(expect=expect), state={"temp:code": code, "temp:card": {"pin": 4242}})
+    project.scenario(
+        turn(expect=expect), state={"temp:code": code, "temp:card": {"pin": 4242}}, real="use"
+    )
     with serve(Call("use", code=code), f"{code} 4242 made-by-a-tool") as server:
         assert project.run(mode="record").ok
     assert code in server.said("system")[0]
@@ -158,7 +168,7 @@ def test_a_recording_holds_no_key_suffix_or_temp_value(project, serve, monkeypat
 
 
 def test_a_missing_or_damaged_recording_is_an_error(project):
-    project.scenario(ASK)
+    project.scenario(ASK, real="price")
     assert "--live" in project.run().results[0].explanation()
     assert "no such recording" in project.run(mode="replay").results[0].error
     project.write(RECORDING, "<<<<<<< HEAD")

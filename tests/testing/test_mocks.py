@@ -10,7 +10,7 @@ FIND = {"transfer": "orders"}, calls("find", order_id="A-1001"), "Found."
 
 
 def results(result):
-    return [step.partition(" gives ")[2] for step in result.failure.story if " gives " in step]
+    return [step.partition(" gives ")[2] for step in result.failure.steps if " gives " in step]
 
 
 def test_mocks_answer_in_order_and_the_real_tool_never_runs(project):

@@ -5,28 +5,40 @@ from typing import TYPE_CHECKING
 from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from cuecard.testing.checks import PlayedTurn
     from cuecard.testing.export import export_scenario
-    from cuecard.testing.files import scenario_schema
-    from cuecard.testing.results import Report
+    from cuecard.testing.files import Case, load_cases, scenario_schema
+    from cuecard.testing.player import Player
+    from cuecard.testing.results import Outcome, Report
+    from cuecard.testing.scoring import Score
     from cuecard.testing.scripted import ScriptedModel, ScriptError, call
     from cuecard.testing.suite import Suite
 
 __all__ = [
+    "Case",
+    "Outcome",
+    "PlayedTurn",
+    "Player",
     "Report",
+    "Score",
     "ScriptError",
     "ScriptedModel",
     "Suite",
     "call",
     "export_scenario",
+    "load_cases",
     "scenario_schema",
 ]
 if not TYPE_CHECKING:
     __getattr__ = lazy_names(
         __name__,
         {
+            "checks": "PlayedTurn",
             "export": "export_scenario",
-            "files": "scenario_schema",
-            "results": "Report",
+            "files": "Case load_cases scenario_schema",
+            "player": "Player",
+            "results": "Outcome Report",
+            "scoring": "Score",
             "scripted": "ScriptError ScriptedModel call",
             "suite": "Suite",
         },

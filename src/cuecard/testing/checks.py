@@ -1,16 +1,19 @@
 """Compares what a turn did with what it was expected to do."""
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import msgspec
 
-from cuecard.core.errors import did_you_mean, needs_extra
-from cuecard.core.messages import Todo
+from cuecard.core.errors import ConfigError, did_you_mean, needs_extra
+from cuecard.core.messages import Todo, Usage
 from cuecard.core.prompts import Prompt
-from cuecard.core.state import to_json
+from cuecard.core.state import to_json, to_text
 from cuecard.testing.format import (
     Expect,
     ExpectedCall,
@@ -31,23 +34,37 @@ class Problem(NamedTuple):
     where: str = ""  # `file:line` of the key
 
 
-class Called(NamedTuple):
+@dataclass(slots=True)
+class Called:
+    """A call that ran, or that a mock answered. Its arguments are as the tool got them."""
+
     name: str
     arguments: Values
-    routes: bool = False
+    id: str = ""
+    routes: bool = False  # it only hands the conversation to another agent
 
     def __str__(self) -> str:
         return f"{self.name} {show(self.arguments)}" if self.arguments else self.name
 
 
-@dataclass(slots=True)
-class Seen:
-    """What one turn did."""
+class Exchange(NamedTuple):
+    user: str
+    reply: str
 
-    state: Values
+
+@dataclass(slots=True, kw_only=True)
+class PlayedTurn:
+    """What one turn of a scenario did. With a simulated user it spans several messages."""
+
+    user: str = ""  # the last message
+    reply: str = ""  # to that message
+    output: Any = None  # the validated answer, if the agent has an `output_type`
+    replies: list[str] = field(default_factory=list)  # one for each message
+    transcript: list[Exchange] = field(default_factory=list)  # earlier turns too
+    row: Values = field(default_factory=dict)  # of the dataset
     topic: str = ""
-    reply: str = ""
-    calls: dict[str, Called] = field(default_factory=dict)  # by call id
+    state: Values = field(default_factory=dict)
+    calls: list[Called] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
     not_started: list[tuple[str, str]] = field(default_factory=list)  # of those, and the reason
     plan: tuple[Todo, ...] = ()
@@ -55,7 +72,10 @@ class Seen:
     handover: bool = False
     ended: bool = False
     error: str = ""
-    story: list[str] = field(default_factory=list)
+    usage: Usage = Usage()  # noqa: RUF009 - it is frozen
+    cost: float | None = 0.0  # US dollars; `None` if a model has no known price
+    seconds: float = 0.0
+    steps: list[str] = field(default_factory=list)  # what happened, in words
 
     def prompt_for(self, check: PromptCheck) -> Prompt | None:
         for prompt in reversed(self.prompts):
@@ -64,32 +84,40 @@ class Seen:
         return None
 
 
+def as_json(value: Any) -> Any:
+    """In JSON's own types. What has no JSON form becomes text."""
+    try:
+        return msgspec.json.decode(to_json(value))
+    except (TypeError, ValueError):
+        return to_text(value)
+
+
 def show(value: Any) -> str:
-    return msgspec.json.format(to_json(value), indent=0).decode()
+    return msgspec.json.format(to_json(as_json(value)), indent=0).decode()
 
 
-def check(expect: Expect, seen: Seen) -> Iterator[Problem]:
-    """Every expectation that does not hold, but for rubrics, which need a model."""
-    if expect.error and _plain(expect.error) not in _plain(seen.error):
+def check(expect: Expect, turn: PlayedTurn) -> Iterator[Problem]:
+    """Every expectation that does not hold, but for rubrics, functions and limits."""
+    if expect.error and _plain(expect.error) not in _plain(turn.error):
         wanted = f"an error with {show(expect.error)}"
-        yield Problem("expect.error", wanted, seen.error or "no error")
-    if expect.topic and expect.topic != seen.topic:
-        yield Problem("expect.topic", expect.topic, seen.topic)
-    yield from _calls(expect, seen)
+        yield Problem("expect.error", wanted, turn.error or "no error")
+    if expect.topic and expect.topic != turn.topic:
+        yield Problem("expect.topic", expect.topic, turn.topic)
+    yield from _calls(expect, turn)
     for key, value in expect.state.items():
-        if not same(value, seen.state.get(key)):
-            unset = f"{key} is not set.{did_you_mean(key, seen.state)}"
-            got = f"{key} = {show(seen.state[key])}" if key in seen.state else unset
+        if not same(value, turn.state.get(key)):
+            unset = f"{key} is not set.{did_you_mean(key, turn.state)}"
+            got = f"{key} = {show(turn.state[key])}" if key in turn.state else unset
             yield Problem("expect.state", f"{key} = {show(value)}", got)
     if expect.plan is not None:
-        yield from _plan(expect.plan, seen.plan)
+        yield from _plan(expect.plan, turn.plan)
     if expect.reply:
-        yield from _reply(expect.reply, seen.reply)
+        yield from _reply(expect.reply, turn.reply, turn.replies)
     for wanted_prompt in listed(expect.prompt):
-        yield from _prompt(wanted_prompt, seen)
+        yield from _prompt(wanted_prompt, turn)
     for key in ("handover", "ended"):
-        if getattr(expect, key) not in (None, getattr(seen, key)):
-            yield Problem(f"expect.{key}", show(getattr(expect, key)), show(getattr(seen, key)))
+        if getattr(expect, key) not in (None, getattr(turn, key)):
+            yield Problem(f"expect.{key}", show(getattr(expect, key)), show(getattr(turn, key)))
 
 
 def same(a: Any, b: Any) -> bool:
@@ -102,7 +130,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
 
 
 def as_called(given: Any) -> list[Called]:
@@ -113,12 +141,57 @@ def as_called(given: Any) -> list[Called]:
 
 
 def _fits(wanted: Called, call: Called) -> bool:
-    arguments = wanted.arguments.items()
-    return wanted.name == call.name and all(same(v, call.arguments.get(k)) for k, v in arguments)
+    given = wanted.arguments.items()
+    return wanted.name == call.name and all(_means(v, call.arguments.get(k)) for k, v in given)
 
 
-def _calls(expect: Expect, seen: Seen) -> Iterator[Problem]:
-    calls = list(seen.calls.values())
+def _means(written: Any, value: Any) -> bool:
+    """Whether YAML stands for an argument, which can be of a type that YAML has no form for."""
+    if isinstance(written, dict) and isinstance(value, Mapping):
+        named = {to_text(key): item for key, item in value.items()}
+        return written.keys() == named.keys() and all(_means(written[k], named[k]) for k in named)
+    if isinstance(written, dict):  # some fields of an object
+        fields = as_json(value)
+        return isinstance(fields, dict) and all(
+            _means(item, getattr(value, key, fields.get(key))) for key, item in written.items()
+        )
+    if isinstance(written, list) and isinstance(value, list | tuple):
+        return len(written) == len(value) and all(map(_means, written, value))
+    if isinstance(value, str) and isinstance(written, int | float):
+        return value == to_text(written)
+    if isinstance(written, bool) or (isinstance(value, bool) and not isinstance(written, str)):
+        return written is value
+    with suppress(msgspec.ValidationError, TypeError):
+        if msgspec.convert(written, type(value), strict=False) == value:
+            return True
+    return same(written, as_json(value))
+
+
+def check_limits(expect: Expect, turn: PlayedTurn, *, timed: bool) -> Iterator[Problem]:
+    """Raises if a limit cannot be measured, since it could then never be passed."""
+    tokens = turn.usage.input + turn.usage.output
+    if (expect.max_tokens or expect.max_cost) and turn.prompts and not (tokens or turn.error):
+        raise ConfigError(
+            "No tokens were reported for this turn, so 'max_tokens' and 'max_cost' cannot be "
+            "checked. If it is replayed, record it again."
+        )
+    if expect.max_tokens and tokens > expect.max_tokens:
+        got = f"{tokens:,} ({turn.usage.input:,} in, {turn.usage.output:,} out)"
+        yield Problem("expect.max_tokens", f"at most {expect.max_tokens:,} tokens", got)
+    if expect.max_cost and turn.cost is None:
+        raise ConfigError(
+            "The model has no known price, so 'max_cost' cannot be checked. Install the 'prices' "
+            "extra, or use 'max_tokens'."
+        )
+    if expect.max_cost and turn.cost and turn.cost > expect.max_cost:
+        yield Problem("expect.max_cost", f"at most ${expect.max_cost:g}", f"${turn.cost:.6f}")
+    if timed and expect.max_seconds and turn.seconds > expect.max_seconds:
+        wanted = f"at most {expect.max_seconds:g} s"
+        yield Problem("expect.max_seconds", wanted, f"{turn.seconds:.3f} s")
+
+
+def _calls(expect: Expect, turn: PlayedTurn) -> Iterator[Problem]:
+    calls = turn.calls
 
     def got() -> str:
         return ", ".join(map(str, calls)) or "no call"
@@ -132,7 +205,7 @@ def _calls(expect: Expect, seen: Seen) -> Iterator[Problem]:
         if any(_fits(one, call) for call in calls):
             yield Problem("expect.not_called", f"no call to {one}", got())
     for name in listed(expect.refused):
-        if name not in seen.refused:
+        if name not in turn.refused:
             yield Problem("expect.refused", f"a call to {name} that is not run", got())
 
 
@@ -146,23 +219,24 @@ def _plan(given: list[str | PlanItem], plan: tuple[Todo, ...]) -> Iterator[Probl
         yield Problem("expect.plan", show(given), show(got) if got else "no plan")
 
 
-def _text(key: str, wanted: TextCheck, text: str, got: str) -> Iterator[Problem]:
+def _text(key: str, wanted: TextCheck, text: str, got: str, whole: str) -> Iterator[Problem]:
+    """What is excluded must be nowhere in `whole`, which can be more than `text`."""
     plain = _plain(text)
     for part in listed(wanted.contains):
         if _plain(part) not in plain:
             yield Problem(f"{key}.contains", show(part), got)
     for part in listed(wanted.excludes):
-        if _plain(part) in plain:
-            line = next((x for x in text.splitlines() if _plain(part) in _plain(x)), None)
+        if _plain(part) in _plain(whole):
+            line = next((x for x in whole.splitlines() if _plain(part) in _plain(x)), None)
             yield Problem(f"{key}.excludes", f"no {show(part)}", show(line) if line else got)
     for pattern in listed(wanted.matches):
         if not re.search(pattern, text):
             yield Problem(f"{key}.matches", f"a match for {pattern}", got)
 
 
-def _reply(wanted: ReplyCheck, reply: str) -> Iterator[Problem]:
+def _reply(wanted: ReplyCheck, reply: str, replies: list[str]) -> Iterator[Problem]:
     got = reply.strip() if "\n" in reply.strip() else show(reply) if reply else "no reply"
-    yield from _text("expect.reply", wanted, reply, got)
+    yield from _text("expect.reply", wanted, reply, got, "\n".join(replies))
     if wanted.equals is not None and wanted.equals.strip() != reply.strip():
         yield Problem("expect.reply.equals", show(wanted.equals), got)
     if wanted.schema is not None:
@@ -184,13 +258,17 @@ def validator(schema: Values) -> Any:
     return validator_for(schema)(schema, registry=Registry())  # empty, so that $ref fetches nothing
 
 
-def _prompt(wanted: PromptCheck, seen: Seen) -> Iterator[Problem]:
-    if not (prompt := seen.prompt_for(wanted)):
+def _prompt(wanted: PromptCheck, turn: PlayedTurn) -> Iterator[Problem]:
+    if not (prompt := turn.prompt_for(wanted)):
         where = "".join(f" in {name}" for name in (wanted.topic, wanted.phase) if name)
-        made = ", ".join([f"{prompt.agent} ({prompt.phase})" for prompt in seen.prompts])
+        made = ", ".join([f"{prompt.agent} ({prompt.phase})" for prompt in turn.prompts])
         yield Problem("expect.prompt", f"a model call{where}", f"calls in {made or 'no topic'}")
         return
-    yield from _text("expect.prompt", wanted, prompt.text, f"not in the prompt of {prompt.agent}")
+    absent = f"not in the prompt of {prompt.agent}"
+    for problem in _text("expect.prompt", wanted, prompt.text, absent, prompt.text):
+        lines = prompt.text.splitlines() if problem.key.endswith("contains") else []
+        nearest = get_close_matches(problem.expected, lines, n=1, cutoff=0.5)
+        yield problem._replace(diff="".join(f"The nearest line is: {line}" for line in nearest))
     offered = ", ".join(prompt.tools) or "no tools"
     for name in listed(wanted.offers):
         if name not in prompt.tools:

@@ -1,191 +1,248 @@
-"""Plays the turns of one scenario against the real runtime, and watches what they do."""
+"""Plays the turns of one case against the real runtime, and checks what they do."""
 
-from collections import deque
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from copy import copy, deepcopy
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 from cuecard.core import events
-from cuecard.core.errors import CuecardError, ToolError
-from cuecard.core.events import ApprovalEvent, Event
+from cuecard.core.errors import AnswerError, ConfigError, CuecardError, ModelError
+from cuecard.core.prompts import CallRecord
 from cuecard.models.base import Model, Reply, Request
-from cuecard.runtime.invoking import storable
-from cuecard.script.actions import outputs_of
+from cuecard.runtime.runner import Runner
 from cuecard.sessions.memory import InMemorySessionService
-from cuecard.testing.checks import Called, Problem, Seen, check
-from cuecard.testing.format import Mock, Mocks, Scenario, Turn, listed
-from cuecard.testing.judge import judge
+from cuecard.testing import roles
+from cuecard.testing.checks import Exchange, PlayedTurn, Problem, check, check_limits, show
+from cuecard.testing.files import Case
+from cuecard.testing.format import Expect, Said, SimulatedUser, Turn, Values, listed
 from cuecard.testing.replies import Replies, StoppedError
-from cuecard.testing.subject import USER, Subject, WatchedRunner
-from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.testing.results import Failure, Outcome, add_costs
+from cuecard.testing.scoring import function_checks, score
+from cuecard.testing.stand_ins import StandIns
+from cuecard.testing.subject import USER, Subject
 
 SESSION = "scenario"
+
+
+class Cast(NamedTuple):
+    agent: Runner
+    judge: Runner
+    user: Runner
+
+
+def _as_message(said: Said) -> Values:
+    return {"role": "user" if said.user else "assistant", "content": said.user or said.agent}
 
 
 class Conversation:
     def __init__(
         self,
         subject: Subject,
-        runner: WatchedRunner,
-        scenario: Scenario,
+        cast: Cast,
+        case: Case,
         replies: Replies,
-        judge_model: str | Model | None = None,
+        clock: Callable[[], float],
+        on_call: Callable[[CallRecord], object] | None,
+        options: Values,
     ) -> None:
-        self.subject, self.scenario, self.replies = subject, scenario, replies
-        self.judge_model = judge_model
+        self.subject, self.cast, self.case, self.replies = subject, cast, case, replies
+        self.clock, self.on_call, self.options = clock, on_call, options
         # The copy shares models and MCP servers, but no `app:` or `user:` state.
-        self.runner = copy(runner)
+        self.runner = copy(cast.agent)
         self.runner.session_service = InMemorySessionService()
-        self.runner.user_id = scenario.user_id or USER
-        self.seen = Seen({})
-        self.transcript: list[tuple[str, str]] = []
-        self._mocks: dict[str, deque[Mock]] = {}
-        self._mocked = {name for turn in scenario.turns for name in turn.mocks}
-        self._stopped: StoppedError | None = None
-        self._add_mocks(scenario.mocks)
+        self.runner.user_id = case.scenario.user_id or USER
+        self.stand_ins = StandIns(case.scenario, replies)
+        self.outcome, self.played = Outcome(case=case.id), PlayedTurn()
 
-    async def take(self, turn: Turn) -> list[Problem]:
-        """Play one turn. `seen` then holds what it did."""
-        self.seen = seen = Seen({}, self.seen.topic)
-        self._turn, self._asked = turn, 0
-        self._add_mocks(turn.mocks)
+    async def play(self) -> Outcome:
+        """Up to the first turn that fails."""
+        outcome = self.outcome
+        for number, turn in enumerate(self.case.scenario.turns, 1):
+            played = self.played = PlayedTurn(
+                topic=self.played.topic, row=self.case.row, transcript=outcome.transcript
+            )
+            try:
+                problems = await self._take(turn)
+            except StoppedError as stopped:
+                problems = [stopped.problem]
+            except ModelError as error:
+                outcome.status, outcome.error = "unavailable", str(error)
+                outcome.retry_after = getattr(error, "retry_after", None)
+                break
+            finally:
+                outcome.usage += played.usage
+                outcome.cost = add_costs(outcome.cost, played.cost)
+                outcome.seconds += played.seconds
+            if problems:
+                placed = [p._replace(where=self.case.place_of(number, p.key)) for p in problems]
+                outcome.status = "failed"
+                outcome.failure = Failure.of_turn(placed, number, turn, played)
+                break
+        return outcome
+
+    async def _take(self, turn: Turn) -> list[Problem]:
+        played, expect = self.played, turn.expect
+        self.stand_ins.begin(turn, played)
         self.replies.begin(turn)
-        try:
-            await self._run(turn)
-            if seen.error and not turn.expect.error:
-                return [Problem("user", "the turn to finish", seen.error)]
-            problems = list(check(turn.expect, seen))
-            if self._asked < len(answers := listed(turn.confirm)):
-                wanted = f"{len(answers)} confirmation(s) to be asked for"
-                problems.append(Problem("confirm", wanted, str(self._asked)))
-            if turn.expect.reply and self.replies.judges:
-                for rubric in listed(turn.expect.reply.rubric):
-                    problems += await judge(rubric, self.transcript, self.judge_model, self.replies)
-            return [*problems, *self.replies.end(seen)]
-        except StoppedError as stopped:
-            seen.reply = ""  # a stale reply, or the agent's apology for being stopped
-            return [stopped.problem]
+        if isinstance(turn.user, SimulatedUser):
+            await self._simulate(turn, turn.user)
+        else:
+            await self._say(turn, turn.user)
+        if played.error and not expect.error:
+            return [Problem("user", "the turn to finish", played.error)]
+        problems = [*check(expect, played), *self.stand_ins.end(), *await self._score(expect)]
+        # A model's opinion or bill for words that the author wrote would prove nothing.
+        if self.replies.mode != "scripted":
+            problems += check_limits(expect, played, timed=self.replies.mode == "live")
+            for rubric in listed(expect.reply and expect.reply.rubric):
+                problems += await self._judge(rubric)
+        return [*problems, *self.replies.end(played)]
 
-    async def _run(self, turn: Turn) -> None:
-        seen, start = self.seen, self.scenario.state
-        # A `temp:` value lasts one run, so that of a whole scenario is given to each turn.
-        again = {key: start[key] for key in start if key.startswith("temp:")}
-        state = deepcopy((again if self.transcript else start) | turn.state)
-        stream = self.runner.stream(
-            turn.user,
-            session_id=SESSION,
-            state=state,
-            suffix="",  # not the developer's own, from the environment
-            trace=True,
-            approve=self.confirm,
-            call_model=self._call_model,
-            call_tool=self._call_tool,
-        )
+    async def _simulate(self, turn: Turn, user: SimulatedUser) -> None:
+        played = self.played
+        if self.replies.mode == "scripted":
+            raise ConfigError(
+                f"{self.case.where}: a simulated user needs a model. Run with --live or --record."
+            )
+        for _ in range(user.max_turns):
+            question = roles.question_for_user(user.goal, played.transcript)
+            said: roles.NextMessage = await self._ask(self.cast.user, question)
+            if said.done and played.replies:
+                return
+            if not said.message.strip():
+                raise ModelError("The simulated user wrote no message.")
+            await self._say(turn, said.message)
+            if played.error or played.ended or played.handover:
+                return
+        played.steps.append(f"the simulated user stops at its limit of {user.max_turns} turn(s)")
+
+    async def _say(self, turn: Turn, text: str) -> None:
+        played, start = self.played, self.case.scenario.state
+        given = start | turn.state
+        # A `temp:` value lasts one run, so it is given again with each message.
+        state = {key: value for key, value in given.items() if key.startswith("temp:")}
+        if not played.replies:
+            state |= turn.state if played.transcript else given
+        played.user, played.reply, played.output = text, "", None
+        played.steps.append(f"user says {show(text)}")
+        options: Any = {
+            "suffix": "",  # not the developer's own, from the environment
+            **self.options,
+            "session_id": SESSION,
+            "state": deepcopy(state) | (self.options.get("state") or {}),
+            "trace": True,
+            "approve": self.stand_ins.confirm,
+            "call_model": self._call_model,
+            "call_tool": self.stand_ins.call_tool,
+        }
+        earlier = [] if played.transcript else self.case.scenario.history
+        messages = [*map(_as_message, earlier), _as_message(Said(user=text))] if earlier else text
+        started = self.clock()
         try:
-            async with aclosing(stream):
+            async with aclosing(self.runner.stream(messages, **options)) as stream:
                 async for event in stream:
                     self._watch(event)
         except StoppedError:
             raise
         except Exception as error:
-            text = str(error) if isinstance(error, CuecardError) else repr(error)
-            seen.error = " ".join([text, *getattr(error, "__notes__", ())])
-        if self._stopped:
-            raise self._stopped
-        self.transcript.append((turn.user, seen.reply))
-        runner, status = self.runner, await self.runner.status(SESSION)
+            if isinstance(error, ModelError) and not turn.expect.error:
+                raise
+            message = str(error) if isinstance(error, CuecardError) else repr(error)
+            played.error = " ".join([message, *getattr(error, "__notes__", ())])
+        finally:
+            played.seconds += self.clock() - started
+        if self.stand_ins.stopped:
+            raise self.stand_ins.stopped
+        played.replies.append(played.reply)
+        played.transcript.append(Exchange(text, played.reply))
+        if played.reply:
+            played.steps.append(f"{played.topic} says {show(played.reply)}")
+        await self._read_session()
+
+    async def _read_session(self) -> None:
+        runner, played = self.runner, self.played
+        status = await runner.status(SESSION)
         session = await runner.session_service.get_session(
             app_name=runner.app_name, user_id=runner.user_id, session_id=SESSION
         )
-        seen.state = dict(session.state) if session else {}
-        last = seen.prompts[-1].agent if seen.prompts else self.runner.agent.name
-        seen.topic, seen.plan = status.active_agent or last, status.plan
-
-    def _watch(self, event: Event) -> None:
-        seen = self.seen
-        self.subject.reach(event)
-        match event:
-            case events.TextEvent():
-                seen.reply, seen.topic = seen.reply + event.content, event.agent
-            case events.CallEvent(record=record):
-                seen.prompts.append(record.prompt)
-                if not record.error:
-                    self.replies.called(record)
-            case events.ToolCallEvent():
-                arguments = "" if event.arguments == "{}" else f" {event.arguments}"
-                seen.story.append(f"{event.agent} calls {event.name}{arguments}")
-            case events.ToolResultEvent():
-                if event.status in ("denied", "not_started"):
-                    seen.calls.pop(event.call_id, None)
-                    seen.refused.append(event.name)
-                if event.status == "not_started":
-                    seen.not_started.append((event.name, event.result))
-                if not (event.call_id in seen.calls and seen.calls[event.call_id].routes):
-                    seen.story.append(f"{event.name} gives {event.result}")
-            case events.TransferEvent():
-                seen.story.append(f"{event.to} takes over")
-            case events.NoticeEvent():
-                seen.story.append(event.message)
-            case events.HandoverEvent():
-                seen.handover = True
-            case events.EndEvent():
-                seen.ended = True
-
-    def _stop(self, problem: Problem) -> NoReturn:
-        """It is kept too, since the agent's own code could catch the error."""
-        self._stopped = self._stopped or StoppedError(problem)
-        raise self._stopped
-
-    def confirm(self, approval: ApprovalEvent) -> bool:
-        given, self._asked = self._turn.confirm, self._asked + 1
-        if isinstance(given, bool):
-            return given
-        if self._asked > len(given):
-            got = f"{approval.name} asks for one. Answer with 'confirm: true' or 'confirm: false'."
-            self._stop(Problem("confirm", f"{len(given)} confirmation(s)", got))
-        return given[self._asked - 1]
-
-    def _add_mocks(self, mocks: Mocks) -> None:
-        for name, given in mocks.items():
-            self._mocks.pop(name, None)  # the newest goes last, since an action has several names
-            self._mocks[name] = deque(listed(given))
-
-    def mock_for(self, tool: Tool, names: Collection[str], context: ToolContext) -> Mock | None:
-        """The last of a list of mocks goes on answering."""
-        for name, queue in reversed(self._mocks.items()):
-            if name in names:
-                return queue.popleft() if len(queue) > 1 else queue[0]
-        if early := self._mocked.intersection(names):
-            got = f"a call to {min(early)}, which only a later turn mocks"
-            self._stop(Problem("mocks", "a mock for this turn", got))
-        return None
+        played.state = dict(session.state) if session else {}
+        last = played.prompts[-1].agent if played.prompts else runner.agent.name
+        played.topic, played.plan = status.active_agent or last, status.plan
 
     def _call_model(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
         self.replies.hide(self.runner.state)
         return self.replies.stream(model, request)
 
-    async def _call_tool(self, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
-        calls, action = self.seen.calls, self.subject.actions.get(tool.source)
-        name, given = action.name if action else tool.name, storable(arguments)
-        outer = calls.get(context.call_id.removesuffix(".1"))
-        if outer and outer.name == name:  # a script's tool and its action are one call
-            outer.arguments.update(given)
-        else:
-            calls[context.call_id] = Called(name, given, tool.spec.routes)
-        self.replies.hide(self.runner.state)  # a tool can use up a value that a hook has just set
-        names = self.subject.mock_names(tool)
+    def _watch(self, event: events.Event) -> None:
+        played = self.played
+        self.subject.reach(event)
+        match event:
+            case events.TextEvent():
+                played.reply, played.topic = played.reply + event.content, event.agent
+            case events.OutputEvent():
+                played.output = event.value
+            case events.CallEvent(record=record):
+                played.prompts.append(record.prompt)
+                if self.on_call:
+                    self.on_call(record)
+                if not record.error:
+                    self.replies.called(record)
+            case events.UsageEvent():
+                self.outcome.model_calls += 1
+                self.outcome.model = self.outcome.model or event.model
+                played.usage += event.usage
+                played.cost = add_costs(played.cost, event.cost)
+            case events.ToolCallEvent():
+                arguments = "" if event.arguments == "{}" else f" {event.arguments}"
+                played.steps.append(f"{event.agent} calls {event.name}{arguments}")
+            case events.ToolResultEvent():
+                if event.status in ("denied", "not_started"):
+                    played.calls = [call for call in played.calls if call.id != event.call_id]
+                    played.refused.append(event.name)
+                if event.status == "not_started":
+                    played.not_started.append((event.name, event.result))
+                if not any(call.id == event.call_id and call.routes for call in played.calls):
+                    played.steps.append(f"{event.name} gives {event.result}")
+            case events.TransferEvent():
+                played.steps.append(f"{event.to} takes over")
+            case events.NoticeEvent():
+                played.steps.append(event.message)
+            case events.HandoverEvent():
+                played.handover = True
+            case events.EndEvent():
+                played.ended = True
+
+    async def _score(self, expect: Expect) -> list[Problem]:
+        problems, scores = [], self.outcome.scores
+        for one in function_checks(expect):
+            given = await score(self.case.functions[one.function], one, self.played)
+            name = one.function.rpartition(":")[2]
+            scores[name] = min(given, scores.get(name, given))
+            if given.value < one.min_score:
+                got = f"{given.value:g}: {given.reason}".removesuffix(": ")
+                wanted = f"a score of at least {one.min_score:g} from {name}"
+                problems.append(Problem("expect.checks", wanted, got))
+        return problems
+
+    async def _judge(self, rubric: str) -> list[Problem]:
+        question = roles.question_for_judge(rubric, self.played.transcript)
+        verdict: roles.Verdict = await self._ask(self.cast.judge, question)
+        got = f"the verdict no: {verdict.reason}\non the reply {show(self.played.reply)}"
+        return [] if verdict.passed else [Problem("expect.reply.rubric", rubric, got)]
+
+    async def _ask(self, runner: Runner, question: str) -> Any:
+        """These calls go through `replies` too, so that they are recorded and replayed."""
+        outcome, answer = self.outcome, None
+        stream = runner.stream(question, suffix="", trace=True, call_model=self.replies.stream)
         try:
-            if not (names and (mock := self.mock_for(tool, names, context))):
-                return await tool.run(arguments, context)
-            context.state.update(deepcopy(mock.state))
-            if mock.error:
-                raise ToolError(mock.error)
-            if mock.transfer:
-                context.transfer(mock.transfer)
-            elif mock.then:
-                getattr(context, mock.then)()
-            value = deepcopy(mock.returns)
-            return outputs_of(action, tool.source, value, context) if action else value
-        finally:
-            self.replies.hide(self.runner.state)
+            async with aclosing(stream):
+                async for event in stream:
+                    if isinstance(event, events.CallEvent) and not event.record.error:
+                        self.replies.called(event.record)
+                    elif isinstance(event, events.UsageEvent):
+                        outcome.overhead_cost = add_costs(outcome.overhead_cost, event.cost)
+                    elif isinstance(event, events.OutputEvent):
+                        answer = event.value
+        except AnswerError as error:  # no fault of the agent's
+            raise ModelError(f"The {runner.agent.name} gave no usable answer: {error}") from None
+        return answer

@@ -1,9 +1,13 @@
 """Finds and reads scenario files, and refuses any that could pass without checking anything."""
 
+import dataclasses
+import inspect
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +15,20 @@ import msgspec
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, did_you_mean
+from cuecard.core.files import place, read_text
+from cuecard.core.ignored import Ignored
 from cuecard.loaders.document import Document, Node
 from cuecard.loaders.loading import require
-from cuecard.testing.checks import as_called, validator
-from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, listed
+from cuecard.testing.checks import validator
+from cuecard.testing.datasets import Row, columns_in, fill, read_rows
+from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, Values, listed
 from cuecard.testing.plugin import ENDINGS
-from cuecard.testing.subject import Subject
+from cuecard.testing.scoring import find_function, function_checks
 
+_FILLED = {"user_id", "state", "mocks", "history", "turns"}  # the keys that a dataset's rows fill
+_VENDORED = {"node_modules", "bower_components", "site-packages", "vendor", "vendored", "_vendor"}
+_VENDORED |= {"third_party", "third-party", "thirdparty"}
+_LOOKS_AROUND = re.compile(r"\$|\\[ZzbB]|\(\?[!<=]")
 _FREE = ("state", "with", "schema")  # under these, the keys are the user's own
 _MAY_BE_EMPTY = ("calls", "plan")
 
@@ -43,75 +54,191 @@ def find(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _below(root: Path) -> Iterator[Path]:
+    """A scenario runs the Python beside it, so other people's are not picked up."""
+    ignored = Ignored(real := root.resolve())
     for folder, folders, names in os.walk(root):
-        foreign = "pyvenv.cfg" in names
-        folders[:] = sorted(
-            f for f in folders if not (foreign or f[0] == "." or f == "node_modules")
-        )
-        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(ENDINGS))
+        here = real / os.path.relpath(folder, root)
+        if "pyvenv.cfg" in names:
+            folders.clear()
+        own = [name for name in folders if name[0] != "." and name.lower() not in _VENDORED]
+        folders[:] = sorted([name for name in own if not ignored(here / name, True)])
+        for name in sorted(names):
+            if name.lower().endswith(ENDINGS) and not ignored(here / name, False):
+                yield Path(folder, name)
 
 
 @dataclass(frozen=True)
 class Case:
-    """A scenario of a file, or with no turns the snapshots of that file."""
+    """A scenario, or one row of its dataset. With no turns, the snapshots of its file."""
 
     path: Path
     file: ScenarioFile
-    scenario: Scenario
+    scenario: Scenario  # with what the file shares, and the row filled in
     node: Node
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # its checks
+    dataset_row: Row | None = None
 
     @property
     def name(self) -> str:
-        return self.scenario.name or "prompt snapshots"
+        name = self.scenario.name or "prompt snapshots"
+        return f"{name} [{self.dataset_row.label}]" if self.dataset_row else name
+
+    @property
+    def key(self) -> str:
+        """Its name in its file, which stays the same when rows are added or sorted."""
+        return f"{self.scenario.name} [{self.dataset_row.id}]" if self.dataset_row else self.name
+
+    @cached_property
+    def id(self) -> str:
+        return f"{Path(place(self.path)).as_posix()}::{self.key}"
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that the case says, the files of its checks included."""
+        code = [_code_of(function) for function in self.functions.values()]
+        said = msgspec.json.encode([self.scenario, self.row, code], order="sorted")
+        return blake2b(said, digest_size=12).hexdigest()
+
+    @property
+    def row(self) -> Values:
+        return self.dataset_row.values if self.dataset_row else {}
+
+    @property
+    def where(self) -> str:
+        return self.dataset_row.where if self.dataset_row else str(self.node.where)
 
     def beside(self, kind: str) -> Path:
         """The folder for this file's snapshots or recordings."""
         return self.path.parent / kind / _stem(self.path)
 
-    def where(self, turn: int, key: str) -> str:
+    def place_of(self, turn: int, key: str) -> str:
         node = self.node["turns"][turn - 1]
         *parents, last = key.split(".")
         for name in parents:
             node = node[name]
-        return node.keys.get(last, node).where
+        where = str(node.keys.get(last, node).where)
+        return f"{where}, with {self.dataset_row.where}" if self.dataset_row else where
+
+
+@cache
+def _code_of(function: Callable[..., Any]) -> str:
+    module = inspect.getmodule(function)
+    return read_text(module.__file__) if module and module.__file__ else ""
 
 
 def _stem(path: Path) -> str:
     return re.sub(r"\.scenario$", "", path.stem, flags=re.IGNORECASE)
 
 
+def load_cases(paths: Sequence[str | os.PathLike[str]] = ()) -> list[Case]:
+    """The scenarios in these files and folders, or in the working folder: one case for each row."""
+    return [case for path in find(paths) for case in read(path) if case.scenario.turns]
+
+
 def read(path: Path, *, update: bool = False) -> list[Case]:
     """The cases of a file, or a `FileError` with everything that is wrong in it."""
     document = Document.open(path)
-    file, root = document.read(ScenarioFile), document.root
-    if file.turns and file.scenarios:
-        root.keys["scenarios"].error("Give 'turns' for one scenario, or 'scenarios', not both.")
-    if not (file.turns or file.scenarios or file.snapshots is True):
-        root.error("This file checks nothing. Give it 'turns', or 'scenarios'.")
-    own = [(s, root["scenarios"][index]) for index, s in enumerate(file.scenarios)]
-    if file.turns:
-        own = [(Scenario(name=file.name or _stem(path), turns=file.turns), root)]
-    cases: dict[str, Case] = {}
-    for scenario, node in own:
-        if not scenario.name or scenario.name in cases:
-            node.error("Each scenario needs a 'name' of its own.")
-        if all(turn.expect == Expect() for turn in scenario.turns):
-            node.error("This scenario expects nothing. Give one of its turns an 'expect'.")
-        for index, turn in enumerate(scenario.turns):
-            _check_turn(turn, node["turns"][index])
-        shared = replace(
-            scenario,
-            user_id=scenario.user_id or file.user_id,
-            state=file.state | scenario.state,
-            mocks=file.mocks | scenario.mocks,
-            threshold=scenario.threshold or file.threshold,
-        )
-        cases[scenario.name or ""] = Case(path, file, shared, node)
+    root = document.root
+    file = _only(root, set(root.keys) - _FILLED - {"scenarios"}).read(ScenarioFile)
+    several = root["scenarios"].value if "scenarios" in root.keys else []
+    if not isinstance(several, list):
+        root["scenarios"].error("Expected a list of scenarios.")
     document.raise_errors()
-    snapshots = Case(path, file, Scenario(state=file.state), root)
+    if several and "turns" in root.keys:
+        root.keys["scenarios"].error("Give 'turns' for one scenario, or 'scenarios', not both.")
+    if not (several or "turns" in root.keys or file.snapshots is True):
+        root.error("This file checks nothing. Give it 'turns', or 'scenarios'.")
+    cases: list[Case] = []
+    names: set[str | None] = {None}
+    for node in [root] if "turns" in root.keys else several:
+        assert isinstance(node, Node)
+        head = file if node is root else _only(node, set(node.keys) - _FILLED).read(Scenario)
+        if head is None:
+            continue
+        name = head.name or (_stem(path) if node is root else None)
+        if name in names:
+            node.error("Each scenario needs a 'name' of its own.")
+        names.add(name)
+        cases += _cases(Case(path, file, replace(head, name=name), node))
+    shared = _only(root, {"state", "mocks"}).read(Scenario) if not file.dataset else None
+    document.raise_errors()
+    state = (shared or cases[0].scenario).state if shared or cases else {}
+    snapshots = Case(path, file, Scenario(state=state), root)
     unstated = file.snapshots is msgspec.UNSET
     wanted = update or snapshots.beside("snapshots").is_dir() if unstated else file.snapshots
-    return [*cases.values(), *([snapshots] if wanted else [])]
+    return [*cases, *([snapshots] if wanted else [])]
+
+
+def _only(node: Node, keys: Collection[str]) -> Node:
+    if not isinstance(node.value, dict):
+        return node
+    return dataclasses.replace(node, value={k: v for k, v in node.value.items() if k in keys})
+
+
+def _cases(head: Case) -> Iterator[Case]:
+    """`head` has the keys of a scenario that no row can fill."""
+    file, own, document = head.file, head.scenario, head.node.document
+    templates = _only(document.root, _FILLED - {"turns"}), _only(head.node, _FILLED)
+    functions: dict[str, Callable[..., Any]] = {}
+    for row in _rows(head, templates):
+        reported = len(document.diagnostics)
+        shared_node, node = [fill(one, row) if row else one for one in templates]
+        shared, filled = shared_node.read(Scenario), node.read(Scenario)
+        if len(document.diagnostics) == reported:
+            if all(turn.expect == Expect() for turn in filled.turns):
+                node.error("This scenario expects nothing. Give one of its turns an 'expect'.")
+            for index, turn in enumerate(filled.turns):
+                _check_turn(turn, node["turns"][index])
+                _find_functions(turn.expect, node["turns"][index], head.path.parent, functions)
+        if found := document.diagnostics[reported:]:
+            if row:
+                document.diagnostics[reported:] = [
+                    replace(one, message=f"With the row at {row.where}: {one.message}")
+                    for one in found
+                ]
+            return
+        scenario = replace(
+            own,
+            user_id=filled.user_id or shared.user_id,
+            state=shared.state | filled.state,
+            mocks=shared.mocks | filled.mocks,
+            real=[*listed(file.real), *listed(own.real)],
+            threshold=own.threshold or file.threshold,
+            history=filled.history or shared.history,
+            turns=filled.turns,
+        )
+        yield Case(head.path, file, scenario, node, functions, row)
+
+
+def _rows(head: Case, templates: Sequence[Node]) -> Sequence[Row | None]:
+    if not (dataset := head.scenario.dataset or head.file.dataset):
+        return [None]
+    at = (head.node if head.scenario.dataset else head.node.document.root)["dataset"]
+    columns = dict.fromkeys([name for node in templates for name in columns_in(node)])
+    if not columns:
+        at.error("The scenario uses no column, so every row would be the same. Write {column}.")
+        return []
+    try:
+        return read_rows(Path(require(str(head.path.parent / dataset))), columns)
+    except ConfigError as error:
+        at.error(str(error))
+        return []
+
+
+def _find_functions(
+    expect: Expect, turn: Node, folder: Path, found: dict[str, Callable[..., Any]]
+) -> None:
+    for index, check in enumerate(function_checks(expect)):
+        try:
+            if check.function not in found:
+                function = found[check.function] = find_function(check.function, folder)
+                inspect.signature(function).bind("turn", **check.arguments)
+        except ConfigError as error:
+            turn["expect"]["checks"][index].error(str(error))
+        except TypeError as error:
+            turn["expect"]["checks"][index].error(
+                f"A check takes the turn, and what is under 'with': {error}."
+            )
 
 
 def _check_turn(turn: Turn, node: Node) -> None:
@@ -132,10 +259,16 @@ def _check_turn(turn: Turn, node: Node) -> None:
                 re.compile(pattern)
             except re.error as error:
                 at["matches"][index].error(f"This is not a regular expression: {error}.")
+            else:
+                if re.match(pattern, "") and not _LOOKS_AROUND.search(pattern):
+                    at["matches"][index].error("This matches any text, so it checks nothing.")
     if expect.reply and (schema := expect.reply.schema) is not None:
         made = validator(schema)
         for fault in validator(made.META_SCHEMA).iter_errors(schema):
             node["reply"]["schema"].error(f"This is not a JSON Schema: {fault.message}.")
+        if made.VALIDATORS.keys().isdisjoint(schema):
+            hint = did_you_mean(next(iter(schema), ""), made.VALIDATORS)
+            node["reply"]["schema"].error(f"Any JSON fits this schema.{hint}")
 
 
 def _refuse_blanks(node: Node, key: str) -> None:
@@ -153,34 +286,3 @@ def _refuse_blanks(node: Node, key: str) -> None:
     elif isinstance(value, dict) and key not in _FREE:
         for name, child in value.items():
             _refuse_blanks(child, name)
-
-
-def check_names(case: Case, subject: Subject) -> None:
-    """A misspelt mock would run the real tool, and a misspelt `not_called` could never fail."""
-    called, mocked = subject.callable, subject.mockable
-    document, turns = case.node.document, case.scenario.turns
-    document.diagnostics.clear()  # those of the file's other scenarios
-
-    def require_known(name: str, known: Collection[str], what: str, node: Node) -> None:
-        if name not in known:
-            hint = did_you_mean(name, known) or f" It has: {', '.join(sorted(known)) or 'none'}."
-            node.error(f"The agent has no {what} '{name}'.{hint}")
-
-    nodes = [case.node["turns"][index] for index in range(len(turns))]
-    for holder in [document.root, case.node, *nodes]:
-        for name, key in holder["mocks"].keys.items() if "mocks" in holder.keys else ():
-            require_known(name, mocked, "tool or action to mock as", key)
-            outputs, given = mocked.get(name), holder["mocks"][name]
-            for mock in given.value if isinstance(given.value, list) else [given]:
-                for output, at in mock["returns"].keys.items() if "returns" in mock.keys else ():
-                    require_known(output, outputs or [output], f"output of {name} called", at)
-    for turn, node in zip(turns, nodes, strict=True):
-        for index, call in enumerate(as_called(turn.expect.not_called)):
-            at = node["expect"]["not_called"][index]
-            require_known(call.name, called, "tool", at)
-            for name in call.arguments if call.name in called else ():
-                require_known(name, called[call.name], f"argument of {call.name} called", at)
-        for index, check in enumerate(listed(turn.expect.prompt)):
-            for name in listed(check.withholds):
-                require_known(name, called, "tool", node["expect"]["prompt"][index]["withholds"])
-    document.raise_errors()

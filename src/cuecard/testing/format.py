@@ -77,6 +77,14 @@ class PromptCheck(TextCheck, frozen=True):
     withholds: Texts = []
 
 
+class FunctionCheck(_Strict, frozen=True):
+    """A Python function, as `file.py:name`, that scores the turn from 0 to 1."""
+
+    function: Text
+    arguments: Values = field(name="with", default={})
+    min_score: Annotated[float, Meta(ge=0, le=1)] = 1.0
+
+
 class Expect(_Strict, frozen=True):
     """What must be true once the turn is over."""
 
@@ -91,6 +99,17 @@ class Expect(_Strict, frozen=True):
     handover: bool | None = None
     ended: bool | None = None
     error: Text | None = None
+    checks: Text | FunctionCheck | list[Text | FunctionCheck] = []
+    max_tokens: Annotated[int, Meta(gt=0)] | None = None
+    max_cost: Annotated[float, Meta(gt=0, description="US dollars")] | None = None
+    max_seconds: Annotated[float, Meta(gt=0)] | None = None
+
+
+class SimulatedUser(_Strict, frozen=True):
+    """A model writes the user's messages, until the goal is met or it gives up."""
+
+    goal: Text
+    max_turns: Annotated[int, Meta(ge=1, le=100)] = 8
 
 
 Mocks = dict[str, Mock | Annotated[list[Mock], Meta(min_length=1)]]
@@ -100,12 +119,23 @@ Step = str | ScriptedCall | list[str | ScriptedCall]
 class Turn(_Strict, frozen=True):
     """A message from the user. `model` scripts one reply for each model call that it causes."""
 
-    user: str
+    user: str | SimulatedUser
     state: Values = {}
     mocks: Mocks = {}
     confirm: bool | list[bool] = []
     model: str | ScriptedCall | list[Step] = []
     expect: Expect = Expect()
+
+
+class Said(_Strict, frozen=True):
+    """A message from before the first turn."""
+
+    user: Text | None = None
+    agent: Text | None = None
+
+    def __post_init__(self) -> None:
+        if (self.user is None) == (self.agent is None):
+            raise ValueError("Give either 'user' or 'agent', with what they said.")
 
 
 class Scenario(_Strict, frozen=True):
@@ -115,15 +145,19 @@ class Scenario(_Strict, frozen=True):
     user_id: Text | None = None
     state: Values = {}
     mocks: Mocks = {}
+    real: Annotated[Texts, Meta(description="Tools that a live model may really run")] = []
+    dataset: Annotated[Text, Meta(description="CSV or JSON Lines: one run a row")] | None = None
     threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
+    history: list[Said] = []
     turns: list[Turn] = []
 
 
 class ScenarioFile(Scenario, frozen=True, kw_only=True):
     """One scenario, as `turns`, or several, as `scenarios`, which share the other keys."""
 
-    agent: Text
+    agent: Text | None = None
     actions: Text | None = None
     mock_actions: bool = False
+    other_tools: Annotated[Texts, Meta(description="Tools that only code calls")] = []
     snapshots: bool | UnsetType = UNSET
     scenarios: list[Scenario] = []

@@ -3,9 +3,10 @@
 import os
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -15,9 +16,9 @@ from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.files import place, read_text
 from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult
 from cuecard.core.prompts import CallRecord
-from cuecard.core.state import State, to_text
+from cuecard.core.state import to_text
 from cuecard.models.base import Model, Reply, Request
-from cuecard.testing.checks import Problem, Seen, show
+from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import Turn
 from cuecard.testing.replies import Replies, StoppedError
 from cuecard.testing.snapshots import as_text, difference, tool_sections, write_text
@@ -89,11 +90,12 @@ class _Tape(Replies):
         self.turn += 1
         self.waiting.clear()  # a turn that failed may not have reported its last call
 
-    def hide(self, state: State) -> None:
+    def hide(self, state: Mapping[str, Any]) -> None:
         keys = [key for key in state if key.startswith("temp:")]
         for key in keys:
             self.masks.add(key, state[key])
-        state.temp_reads -= len(keys)  # or the prompt of a hook would count as having read them
+        if hasattr(state, "temp_reads"):
+            state.temp_reads -= len(keys)
 
     def lines(self, request: Request, record: CallRecord) -> list[str]:
         before = self._history
@@ -150,6 +152,8 @@ class Recorder(_Tape):
 
 
 class Replayer(_Tape):
+    mode = "replay"
+
     def __init__(self, path: Path, folder: Path, stand_in: Model) -> None:
         super().__init__(path, folder)
         self._stand_in = stand_in
@@ -192,7 +196,7 @@ class Replayer(_Tape):
             diff = difference(exchange.request, now, "recorded")
             raise StoppedError(self._changed(f"another request from {record.prompt.agent}", diff))
 
-    def end(self, seen: Seen) -> Iterator[Problem]:
+    def end(self, played: PlayedTurn) -> Iterator[Problem]:
         if self._next():
             yield self._changed("fewer model calls")
 

@@ -20,11 +20,10 @@ from cuecard.core.events import ApprovalEvent
 from cuecard.core.messages import AssistantMessage, Message, ToolResult
 from cuecard.core.state import to_text
 from cuecard.models.base import Model, Reply, Request
-from cuecard.runtime import planning
 from cuecard.runtime.runner import HUMAN
 from cuecard.script.tree import Action
-from cuecard.testing.conversation import Conversation
 from cuecard.testing.format import Expect, ExpectedCall, Mock, Scenario, ScriptedCall, Turn, Values
+from cuecard.testing.old_conversation import Conversation
 from cuecard.testing.outputs import likely_outputs
 from cuecard.testing.replies import Replies
 from cuecard.testing.subject import Subject
@@ -85,7 +84,7 @@ class Reenactment(Conversation):
         calls = [
             ExpectedCall(call.name, call.arguments) if call.arguments else call.name
             for call_id, call in seen.calls.items()
-            if call_id in history.results and not call.routes and call.name != planning.TOOL_NAME
+            if call_id in history.results and not call.routes and call.name != "manage_todo_list"
         ]
         expect = Expect(
             topic=seen.topic,

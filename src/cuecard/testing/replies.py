@@ -1,15 +1,18 @@
 """Where a scenario's model replies come from: its script, or a live model."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from typing import Any, Literal
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.messages import ToolCall
 from cuecard.core.prompts import CallRecord
-from cuecard.core.state import State, to_text
+from cuecard.core.state import to_text
 from cuecard.models.base import Model, Reply, Request
-from cuecard.testing.checks import Problem, Seen, show
+from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import ScriptedCall, Turn, listed
 from cuecard.testing.subject import Subject
+
+CallModel = Callable[[Model, Request], AsyncGenerator[str | Reply, None]]
 
 
 class StoppedError(ConfigError):
@@ -23,26 +26,29 @@ class StoppedError(ConfigError):
 class Replies:
     """Those of the live model. It serves one run of one scenario."""
 
-    judges = True
+    mode: Literal["live", "scripted", "replay"] = "live"
+
+    def __init__(self, call_model: CallModel | None = None) -> None:
+        self._call_model = call_model
 
     def begin(self, turn: Turn) -> None:
         pass
 
     def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        return model.stream(request)
+        return self._call_model(model, request) if self._call_model else model.stream(request)
 
     def called(self, record: CallRecord) -> None:
         """A call is over, and none of its tools has run yet."""
 
-    def hide(self, state: State) -> None:
+    def hide(self, state: Mapping[str, Any]) -> None:
         """Its `temp:` values must reach no file."""
 
-    def end(self, seen: Seen) -> Iterator[Problem]:
+    def end(self, played: PlayedTurn) -> Iterator[Problem]:
         return iter(())
 
 
 class Scripted(Replies):
-    judges = False  # a model's opinion of words that the author wrote would prove nothing
+    mode = "scripted"
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
@@ -72,9 +78,9 @@ class Scripted(Replies):
             raise StoppedError(Problem("model", wanted, f"routes to {', '.join(routes) or 'none'}"))
         return ToolCall("", min(routes[call.transfer], key=request.hidden.__contains__), "{}")
 
-    def end(self, seen: Seen) -> Iterator[Problem]:
+    def end(self, played: PlayedTurn) -> Iterator[Problem]:
         # Otherwise a script would play on after its tool was renamed or its guard closed.
-        for name, reason in seen.not_started:
+        for name, reason in played.not_started:
             if name not in listed(self.turn.expect.refused):
                 got = f"{reason}\nIf that is meant, expect 'refused: {name}'."
                 raise StoppedError(Problem("model", f"the call to {name} to run", got))

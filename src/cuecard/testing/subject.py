@@ -9,23 +9,22 @@ from inspect import getclosurevars, ismodule, unwrap
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, CuecardError
-from cuecard.core.events import BranchEvent, Event
-from cuecard.core.files import read_text
+from cuecard.core.events import Branch, BranchEvent, Event
 from cuecard.core.prompts import Prompt, Section
 from cuecard.core.state import State
-from cuecard.models.base import Model
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.prompt.template import Template
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.routing import name_of
 from cuecard.runtime.runner import PHASES, Runner
 from cuecard.runtime.turn import Turn
-from cuecard.script.tree import Action, Call, Collect, If, Script, Statement, Text, Topic
+from cuecard.script import ActionTool, BindingTool, ScriptAgent
+from cuecard.script.tree import Call, Collect, If, Script, Statement, Text, Topic
 from cuecard.testing.format import Values
-from cuecard.testing.results import Way
+from cuecard.testing.results import CoverageItem
 from cuecard.testing.scripted import ScriptedModel
 from cuecard.testing.snapshots import tool_sections
 from cuecard.tools.base import Tool
@@ -45,45 +44,33 @@ class WatchedRunner(Runner):
         return turn
 
 
+def mock_names(tool: Tool) -> Sequence[str]:
+    """A script's tool is never mocked itself: its action is, so that its `set`s still run."""
+    if isinstance(tool, ActionTool):
+        return [*tool.action.names, tool.name]
+    return () if isinstance(tool, BindingTool) or tool.target else [tool.name]
+
+
 class Subject:
-    def __init__(self, agent: Agent, file: str, model: str | Model | None = None) -> None:
-        self.agent, self.file, self.model = agent, file, model
+    def __init__(self, agent: Agent, file: str = "") -> None:
+        self.agent, self.file = agent, file
         self.folder = Path(os.path.abspath(file)).parent
         self.no_model = ScriptedModel()  # it is never called, and needs no key
         self.offline = WatchedRunner(agent, user_id=USER, model=self.no_model)
-        self.reached: set[Way] = set()
-        self._topics = {name: Way("topic", name, "", a.source) for name, a in self.topics().items()}
+        self.reached: set[CoverageItem] = set()
+        self._topics = {
+            name: CoverageItem("topic", name, "", str(a.source))
+            for name, a in self.topics().items()
+        }
         self.tools: dict[str, list[Tool]] = {}  # by agent
-        self.scripts: list[Script] = []
-        self.actions: dict[str, Action] = {}  # by source, which their tools carry
-        self._bindings: dict[
-            str, Action | None
-        ] = {}  # a script's tools by source, and what each runs
-        for source in {agent.source.rpartition(":")[0] for agent in self.offline.agents.values()}:
-            if source.lower().endswith(".agent"):
-                self._read_script(source)
-
-    def _read_script(self, file: str) -> None:
-        from cuecard.script import parse
-
-        self.scripts.append(script := parse(read_text(file), file))
-        for topic in script.topics.values():
-            for action in topic.actions.values():
-                self.actions[script.source.where(action.at)] = action
-            for binding in topic.tools.values():
-                target = binding.call.target
-                runs = topic.actions.get(target.name) if target.namespace == "actions" else None
-                self._bindings[script.source.where(binding.at)] = runs
+        topics = [a for a in self.offline.agents.values() if isinstance(a, ScriptAgent)]
+        self.scripts = list({id(topic.script): topic.script for topic in topics}.values())
+        self._actions = [tool for topic in topics for tool in topic.actions.values()]
+        self.actions = {tool.source: tool.action for tool in self._actions}
 
     @cached_property
-    def live(self) -> WatchedRunner:
-        return WatchedRunner(self.agent, user_id=USER, model=self.model)
-
-    def mock_names(self, tool: Tool) -> Sequence[str]:
-        """A script's tool is never mocked itself: its action is, so that its `set`s still run."""
-        if action := self.actions.get(tool.source):
-            return [*action.names, tool.name]
-        return () if tool.source in self._bindings or tool.target else [tool.name]
+    def variables(self) -> set[str]:
+        return {name for agent in self.offline.agents.values() for name in agent.variables}
 
     async def list_tools(self) -> None:
         """Fill `tools`. Some come from MCP servers, so it is not done until it is needed."""
@@ -95,6 +82,7 @@ class Subject:
             yield from self.tools[name]
             for hook in _HOOKS:
                 yield from _tools_in_reach(getattr(agent, hook))
+        yield from self._actions
 
     @cached_property
     def callable(self) -> dict[str, set[str]]:
@@ -102,8 +90,7 @@ class Subject:
         found: dict[str, set[str]] = defaultdict(set)
         for tool in self._all_tools():
             found[tool.name].update(tool.parameters.get("properties", ()))
-        for action in self.actions.values():
-            found[action.name].update(action.inputs)
+            found[tool.name].update(tool.action.inputs if isinstance(tool, ActionTool) else ())
         return dict(found)
 
     @cached_property
@@ -111,11 +98,9 @@ class Subject:
         """Each name that can be mocked, with the outputs that it declares."""
         found: dict[str, set[str]] = defaultdict(set)
         for tool in self._all_tools():
-            if (action := self._bindings.get(tool.source)) or self.mock_names(tool):
-                found[tool.name].update(action.outputs if action else ())
-        for action in self.actions.values():
-            for name in action.names:
-                found[name].update(action.outputs)
+            action = tool.action if isinstance(tool, ActionTool | BindingTool) else None
+            for name in mock_names(tool) or ([tool.name] if action else []):
+                found[name].update(action.outputs if action else ())
         return dict(found)
 
     def routes(self, topic: str) -> dict[str, list[str]]:
@@ -130,12 +115,12 @@ class Subject:
         """The agents that call a model."""
         return {name: agent for name, agent in self.offline.agents.items() if not agent.entry}
 
-    def ways(self) -> list[Way]:
-        return [*self._topics.values(), *[Way(*astuple(b)) for b in self.offline.branches]]
+    def coverage_items(self) -> list[CoverageItem]:
+        return [*self._topics.values(), *[_item(branch) for branch in self.offline.branches]]
 
     def reach(self, event: Event) -> None:
         if isinstance(event, BranchEvent):
-            self.reached.add(Way(*astuple(event.branch)))
+            self.reached.add(_item(event.branch))
         elif event.agent in self._topics:
             self.reached.add(self._topics[event.agent])
 
@@ -200,6 +185,10 @@ class Subject:
                 if not optional and given.isdisjoint([key, key.partition(".")[0]]):
                     filled[key] = f"{{{key}}}"
         return filled
+
+
+def _item(branch: Branch) -> CoverageItem:
+    return CoverageItem(branch.kind, branch.agent, branch.label, str(branch.source))
 
 
 def _texts(statements: Sequence[Statement], under: str = "") -> Iterator[tuple[str, Text]]:

@@ -3,25 +3,37 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.files import place
 from cuecard.loaders import load_agent
 from cuecard.models import Model, resolve_model
 from cuecard.testing import files, snapshots
-from cuecard.testing.conversation import Conversation
 from cuecard.testing.files import Case
 from cuecard.testing.format import Expect, ReplyCheck, listed
+from cuecard.testing.player import Player
 from cuecard.testing.recording import Recorder, Replayer
 from cuecard.testing.replies import Replies, Scripted
-from cuecard.testing.results import Coverage, Failure, Report, Result
-from cuecard.testing.subject import Subject
+from cuecard.testing.results import Coverage, Failure, Outcome, Report, Result
 
 Mode = Literal["offline", "live", "record", "replay"]
+ModelChoice = str | Model | None
+_LIMITS = ("max_tokens", "max_cost", "max_seconds")
+
+
+class _Setup(NamedTuple):
+    """What tells one player from another."""
+
+    agent: str
+    actions: str | None
+    mock_actions: bool
+    model: ModelChoice
 
 
 @dataclass(kw_only=True)
@@ -29,73 +41,81 @@ class Suite:
     """How to run scenarios. Offline, one with no script is replayed if it has a recording."""
 
     mode: Mode = "offline"
-    model: str | Model | None = None  # in place of every agent's own
-    judge: str | Model | None = None  # for rubrics; by default the root agent's model
+    model: ModelChoice | Sequence[str | Model] = None  # in place of every agent's own; each in turn
+    judge: ModelChoice = None  # for rubrics; by default the root agent's model
+    user_model: ModelChoice = None  # plays simulated users; by default the judge
     repeat: int = 1
     threshold: float | None = None  # the share of live runs that must pass
     jobs: int = 4
     update: bool = False  # rewrite snapshots
     only: str = ""  # run the scenarios whose name contains this
     on_progress: Callable[[int, int], object] = lambda done, total: None
-    _subjects: dict[object, Subject] = field(default_factory=dict, init=False)
+    _players: dict[_Setup, Player] = field(default_factory=dict, init=False)
     _done: int = field(default=0, init=False)
     _total: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self.is_live = self.mode in ("live", "record")
+        given = self.model
+        self._models = [given] if isinstance(given, str | Model | None) else list(given) or [None]
+        if self.mode == "record" and len(self._models) > 1:
+            raise ConfigError("A scenario has one recording, so record with one model.")
         # Offline there is no waiting to overlap, and real tools are spared each other.
         self._slots = asyncio.Semaphore(self.jobs if self.is_live else 1)
 
     async def run(self, *paths: str | os.PathLike[str]) -> Report:
         """Run the files and folders given, or else those under the working folder."""
-        started, cases, results = time.perf_counter(), list[Case](), []
+        started, results = time.perf_counter(), []
+        work: list[tuple[Case, ModelChoice]] = []
         for path in files.find(paths):
             try:
                 read = files.read(path, update=self.update)
                 chosen = [case for case in read if self.only.casefold() in case.name.casefold()]
-                if chosen:
-                    await self._prepare(self._subject(chosen[0]))
-                cases += chosen
+                for model in self._models if chosen else ():
+                    await self._prepare(self._player(chosen[0], model))
+                for case in chosen:
+                    models = self._models if case.scenario.turns else self._models[:1]
+                    work += [(case, model) for model in models]
             except CuecardError as error:
                 results.append(Result(place(path), "", "file", error=str(error)))
-        if not (cases or results):
+        if not (work or results):
             raise ConfigError(f"No scenario has '{self.only}' in its name.")
-        self._total += sum([self._runs(case) for case in cases])
+        self._total += sum([self._runs(case) for case, _ in work])
         self.on_progress(self._done, self._total)
-        results += await asyncio.gather(*map(self.run_case, cases))
+        results += await asyncio.gather(*[self.run_case(case, model) for case, model in work])
         return Report(results, self._coverage(), time.perf_counter() - started)
 
-    async def run_case(self, case: Case) -> Result:
+    async def run_case(self, case: Case, model: ModelChoice = None) -> Result:
         result = Result(place(case.path), case.name, self._mode(case))
         try:
-            if case.scenario.turns:
-                await self._run_scenario(case, result)
-            else:
-                await self._run_snapshots(case, result)
+            run = self._run_scenario if case.scenario.turns else self._run_snapshots
+            await run(case, self._player(case, model or self._models[0]), result)
         except CuecardError as error:
             result.error = str(error)
         return result
 
-    def _subject(self, case: Case) -> Subject:
-        file, folder = case.file, case.path.parent
-        agent, actions = [
-            name and os.path.abspath(folder / name) for name in (file.agent, file.actions)
-        ]
-        key = agent, actions, file.mock_actions
-        if key not in self._subjects:
-            assert agent is not None
+    def _player(self, case: Case, model: ModelChoice) -> Player:
+        file, folder, root = case.file, case.path.parent, case.node.document.root
+        if not file.agent:
+            raise ConfigError(f"{root.where}: say which agent to test, as 'agent: agent.yaml'.")
+        actions = file.actions and os.path.abspath(folder / file.actions)
+        setup = _Setup(_agent_file(case), actions, file.mock_actions, model)
+        if setup not in self._players:
             try:
-                loaded = load_agent(place(agent), actions=actions, mock_actions=file.mock_actions)
-                self._subjects[key] = Subject(loaded, place(agent), self.model)
+                agent = load_agent(setup.agent, actions=actions, mock_actions=file.mock_actions)
+                player = Player(agent, model, judge=self.judge, user_model=self.user_model)
             except ConfigError as error:
                 if type(error) is not ConfigError:
                     raise
-                raise ConfigError(f"{case.node.document.root['agent'].where}: {error}") from None
-        return self._subjects[key]
+                raise ConfigError(f"{root['agent'].where}: {error}") from None
+            player.subject.folder = Path(os.path.abspath(setup.agent)).parent
+            self._players[setup] = player
+        return self._players[setup]
 
-    async def _prepare(self, subject: Subject) -> None:
+    async def _prepare(self, player: Player) -> None:
         """A missing model fails once and not in every run, and a download precedes the runs."""
-        named = self.model or subject.agent.model
+        subject = player.subject
+        named = player.model or subject.agent.model
         if self.is_live and (named or not all(a.model for a in subject.topics().values())):
             await resolve_model(named).prepare()
 
@@ -110,8 +130,8 @@ class Suite:
         scripted = any(turn.model != [] for turn in turns)
         return "replay" if not scripted and _recording(case).exists() else "scripted"
 
-    async def _run_snapshots(self, case: Case, result: Result) -> None:
-        subject = self._subject(case)
+    async def _run_snapshots(self, case: Case, player: Player, result: Result) -> None:
+        subject = player.subject
         async with self._slots:
             prompts = await subject.prompts(case.scenario.state)
         texts = {
@@ -125,77 +145,69 @@ class Suite:
         elif problems:
             result.failure = Failure([problem._replace(where=result.file) for problem in problems])
 
-    async def _run_scenario(self, case: Case, result: Result) -> None:
-        subject, scenario = self._subject(case), case.scenario
+    async def _run_scenario(self, case: Case, player: Player, result: Result) -> None:
         async with self._slots:
-            await subject.list_tools()
-        files.check_names(case, subject)
+            await player.check(case)
         if self.is_live:
-            result.threshold = self.threshold or scenario.threshold or 1.0
-        sources = [self._replies(case, subject, result.mode) for _ in range(self._runs(case))]
-        if not sources[0].judges:
-            _note_rubrics(case, result)
-        failures = await asyncio.gather(*[self._play(case, r, result) for r in sources])
-        result.runs, result.passes = len(failures), failures.count(None)
-        result.failure = next(filter(None, failures), None)
-        if result.status == "passed" and isinstance(
-            kept := sources[failures.index(None)], Recorder
-        ):
-            kept.save()
-            result.notes.append(f"recorded {place(kept.path)}")
+            result.threshold = self.threshold or case.scenario.threshold or 1.0
+        else:
+            _note_unchecked(case, result)
+        sources = [_replies(case, player, result.mode) for _ in range(self._runs(case))]
+        outcomes = await asyncio.gather(*[self._play(case, player, one) for one in sources])
+        result.add_runs(outcomes)
+        if result.status == "passed":
+            kept = sources[[outcome.status for outcome in outcomes].index("passed")]
+            if isinstance(kept, Recorder):
+                kept.save()
+                result.notes.append(f"recorded {place(kept.path)}")
 
-    def _replies(self, case: Case, subject: Subject, mode: str) -> Replies:
-        if mode == "record":
-            return Recorder(_recording(case), subject.folder)
-        if mode == "replay":
-            return Replayer(_recording(case), subject.folder, subject.no_model)
-        return Replies() if mode == "live" else Scripted(subject)
-
-    async def _play(self, case: Case, replies: Replies, result: Result) -> Failure | None:
-        subject = self._subject(case)
-        runner = subject.live if self.is_live else subject.offline
-        judge = (
-            self.judge or self.model or subject.agent.model if self.is_live else subject.no_model
-        )
+    async def _play(self, case: Case, player: Player, replies: Replies) -> Outcome:
         async with self._slots:
-            started = time.perf_counter()
-            talk = Conversation(subject, runner, case.scenario, replies, judge)
             try:
-                for number, turn in enumerate(case.scenario.turns, 1):
-                    if problems := await talk.take(turn):
-                        placed = [p._replace(where=case.where(number, p.key)) for p in problems]
-                        return Failure.of_turn(placed, number, turn, talk.seen)
-                return None
+                return await player.play(case, replies=replies)
             finally:
-                subject.no_model.context_window = None  # which a replay sets
-                result.seconds += time.perf_counter() - started
+                player.subject.no_model.context_window = None  # which a replay sets
                 self._done += 1
                 self.on_progress(self._done, self._total)
 
     def _coverage(self) -> list[Coverage]:
         """By agent file, however its actions were bound."""
         by_file: dict[str, Coverage] = {}
-        for subject in self._subjects.values():
-            coverage = by_file.setdefault(subject.file, Coverage(subject.file, subject.ways()))
-            coverage.reached |= subject.reached
+        for setup, player in self._players.items():
+            empty = Coverage(setup.agent, player.subject.coverage_items())
+            by_file.setdefault(setup.agent, empty).reached |= player.subject.reached
         return list(by_file.values())
 
 
+def _agent_file(case: Case) -> str:
+    return place(os.path.abspath(case.path.parent / (case.file.agent or "")))
+
+
+def _replies(case: Case, player: Player, mode: str) -> Replies:
+    subject = player.subject
+    if mode == "record":
+        return Recorder(_recording(case), subject.folder)
+    if mode == "replay":
+        return Replayer(_recording(case), subject.folder, subject.no_model)
+    return Replies() if mode == "live" else Scripted(subject)
+
+
 def _recording(case: Case) -> Path:
-    return case.beside("recordings") / f"{snapshots.file_name(case.name)}.json"
+    return case.beside("recordings") / f"{snapshots.file_name(case.key)}.json"
 
 
-def _only_rubrics(expect: Expect) -> bool:
-    return expect == Expect(reply=expect.reply and ReplyCheck(rubric=expect.reply.rubric))
-
-
-def _note_rubrics(case: Case, result: Result) -> None:
-    turns = case.scenario.turns
-    count = sum([len(listed(t.expect.reply.rubric)) for t in turns if t.expect.reply])
-    if count:
+def _note_unchecked(case: Case, result: Result) -> None:
+    """Say what only a live model can show, and refuse a scenario that expects nothing else."""
+    expects, scripted = [turn.expect for turn in case.scenario.turns], result.mode == "scripted"
+    keys = _LIMITS if scripted else _LIMITS[2:]
+    if limits := [key for key in keys if any(getattr(expect, key) for expect in expects)]:
+        result.notes.append(f"{', '.join(limits)} not checked, since the model is not live")
+    left = [replace(expect, **dict.fromkeys(keys)) for expect in expects]
+    if scripted and (count := sum([len(listed(e.reply and e.reply.rubric)) for e in expects])):
         result.notes.append(f"{count} rubric(s) not judged, since the replies are scripted")
-    if all(_only_rubrics(turn.expect) for turn in turns):
+        left = [replace(e, reply=e.reply and replace(e.reply, rubric=[])) for e in left]
+    if all(expect in (Expect(), Expect(reply=ReplyCheck())) for expect in left):
         raise ConfigError(
-            f"{case.node.where}: only a rubric is expected, and scripted replies are not judged. "
-            "Expect something else too, or run with --live or --record."
+            f"{case.where}: only a rubric or a limit is expected, and that needs a live model. "
+            "Expect something else too, or run with --live."
         )
