@@ -38,9 +38,21 @@ def test_a_preset_section_names_the_line_it_came_from():
     own = [s for s in presets.fill("review", "{{agent_name}}", slots) if s.name == "preset"]
     assert len(own) == 3
     for section in own:
-        file, line = section.source.split(":")
-        lines = (Path(cuecard.__file__).parents[1] / file).read_text().split("\n")
-        assert "\n".join(lines[int(line) - 1 :]).startswith(section.text)
+        lines = (Path(cuecard.__file__).parents[1] / section.source.file).read_text().split("\n")
+        assert [lines[line - 1] for line in section.lines] == section.text.split("\n")
+
+
+def test_a_heading_moves_with_its_section():
+    slots = {"memory": [Section("memory", "test", "Likes tea.", moves="anywhere")]}
+    opening, heading, _ = presets.fill("reason", "A", slots)
+    assert (heading.text, heading.moves, heading.heads) == ("## Memory", "anywhere", True)
+    assert (opening.moves, opening.heads) == ("never", False)
+
+
+def test_a_users_template_keeps_its_own_spacing():
+    template = "Hi {{name}}.\n\n\n\nFacts:\n{{facts}}\n\n# None\n{{none?}}\n\nBye.\n"
+    filled = presets.fill_text(template, {"name": "{{facts}}", "facts": "a\n\nb"})
+    assert filled == "Hi {{facts}}.\n\n\n\nFacts:\na\n\nb\n\nBye.\n"
 
 
 async def test_build_system_prompt_is_the_default_prompt():

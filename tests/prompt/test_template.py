@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from cuecard import ReadonlyContext, inject_session_state
 from cuecard.core.errors import MissingStateError
+from cuecard.core.files import Location
 from cuecard.prompt.template import Template
 
 
@@ -90,3 +91,26 @@ def test_any_text_renders_or_names_its_keys(text):
     assert rendered.count("\0") == len(template.placeholders)
     if not template.placeholders and "{{" not in text:
         assert rendered == text
+
+
+def test_each_line_and_value_knows_its_place():
+    text = "{{a}}\nFrom {temp:a} to {b?}.\nEnd {c}"
+    template = Template(text, Location("a.yaml", 3), lines=(3, 4, 6))
+    section = template.render({"temp:a": "x\ny\nz", "b": "1\n2", "c": ""})
+    assert section.lines == (3, 4, 4, 4, 4, 6)
+    assert [(section.text[i.start : i.end], i.name, str(i.source)) for i in section.inserts] == [
+        ("x\ny\nz", "{temp:a}", "a.yaml:4"),
+        ("1\n2", "{b?}", "a.yaml:4"),
+        ("", "{c}", "a.yaml:6"),
+    ]
+    with pytest.raises(MissingStateError, match=r"a\.yaml:6 needs"):
+        template.render({"temp:a": 1})
+
+
+@given(TRICKY, st.text("ab\n", min_size=1), st.text("ab\n", min_size=1))
+def test_what_is_stored_shows_nothing_of_a_temp_value_not_even_its_size(text, one, other):
+    text = f"{text} {{temp:pin}}\n{text}"
+    template = Template(text, Location("a", 1), lines=tuple(range(text.count("\n") + 1)))
+    state = {placeholder.key: "1\n2" for placeholder in template.placeholders}
+    first, second = (template.render(state | {"temp:pin": pin}).redacted() for pin in (one, other))
+    assert first == second and len(first.lines) == first.text.count("\n") + 1

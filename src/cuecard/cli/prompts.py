@@ -70,7 +70,7 @@ def _shares(sizes: Counter[str], colours: dict[str, str], width: int) -> Iterato
 
 
 def _section(section: Section, colour: str, width: int, framed: bool) -> Iterator[str]:
-    name, source, size = section.name, section.source, count(section.tokens, "token")
+    name, source, size = section.name, str(section.source), count(section.tokens, "token")
     below = framed and len(f"╭─ {name}  {source}   {size}") > width  # too narrow for one row
     beside = "" if below else source
     rule = "─" * max(1, width - len(f"╭─ {name}  {beside}  {size}"))

@@ -1,5 +1,6 @@
 """A prompt as named sections, and the record of a call that sent one."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -18,6 +19,11 @@ Placement = Literal["auto", "leading", "late", "user"]  # an agent's rule for ch
 def estimate_tokens(text: str) -> int:
     """About four bytes of UTF-8 a token: offline, instant and the same for every model."""
     return (len(text.encode(errors="replace")) + 3) // 4
+
+
+def not_stored(placeholder: str) -> str:
+    """What is stored in place of the value of a `temp:` placeholder."""
+    return f"[{placeholder.strip('{?}')}, not stored]"
 
 
 class Insert(Struct, frozen=True):
@@ -41,6 +47,7 @@ class Section(Struct, frozen=True, omit_defaults=True, dict=True):
     inserts: tuple[Insert, ...] = ()
     # Where it may go besides the leading message: "anywhere" includes the user's message.
     moves: Literal["never", "late", "anywhere"] = "never"
+    heads: bool = False  # it is the heading of the next section, and goes wherever that does
 
     def source_at(self, index: int) -> Source:
         """Where the line of the text with this index came from."""
@@ -52,9 +59,31 @@ class Section(Struct, frozen=True, omit_defaults=True, dict=True):
     def tokens(self) -> int:
         return estimate_tokens(self.text)
 
+    def with_values(self, values: Mapping[str, str]) -> "Section":
+        """With other text for the inserts of these names. Lines and inserts are kept in step."""
+        pieces: list[str] = []
+        inserts: list[Insert] = []
+        lines = list(self.lines)
+        end = shift = row = 0
+        for insert in self.inserts:
+            before, old = self.text[end : insert.start], self.text[insert.start : insert.end]
+            new, start = values.get(insert.name, old), insert.start + shift
+            pieces += before, new
+            inserts.append(replace(insert, start=start, end=start + len(new)))
+            row += before.count("\n")
+            lines[row + 1 : row + 1 + old.count("\n")] = lines[row : row + 1] * new.count("\n")
+            end, shift, row = insert.end, shift + len(new) - len(old), row + new.count("\n")
+        text = "".join([*pieces, self.text[end:]])
+        return replace(self, text=text, lines=tuple(lines), inserts=tuple(inserts))
+
     def redacted(self) -> "Section":
+        """As it may be stored."""
         if self.stored is None:
             return self
+        one_off = [i.name for i in self.inserts if i.name.startswith("{temp:") and i.end > i.start]
+        marked = self.with_values({name: not_stored(name) for name in one_off})
+        if marked.text == self.stored:
+            return replace(marked, stored=None, values=())
         return Section(self.name, self.source, self.stored, moves=self.moves)
 
 

@@ -45,9 +45,9 @@ class CallChanges(Struct, frozen=True):
 def lines_of(prompt: Prompt) -> list[Line]:
     """Those that are not blank."""
     return [
-        Line(text, section.name, section.source)
+        Line(text, section.name, str(section.source_at(index)))
         for section in prompt.sections
-        for text in section.text.split("\n")
+        for index, text in enumerate(section.text.split("\n"))
         if text.strip()
     ]
 

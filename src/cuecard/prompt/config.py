@@ -85,6 +85,7 @@ class SystemPromptConfig:
     append: "str | Template | Section | InstructionProvider | None" = None
     replace: str | None = None
     source: Source = field(default="", compare=False, kw_only=True)  # where the text was written
+    lines: tuple[int, ...] = field(default=(), compare=False, kw_only=True)  # and each of its lines
 
     def __post_init__(self) -> None:
         given = self.append

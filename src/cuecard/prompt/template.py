@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from cuecard.core.errors import MissingStateError, did_you_mean
 from cuecard.core.files import Source
-from cuecard.core.prompts import Section, Span
+from cuecard.core.prompts import Insert, Section, not_stored
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
 
@@ -37,63 +39,60 @@ class Template:
     ) -> None:
         self.text, self.name, self.source, self.lines = text, name, source, lines
         self.placeholders: list[Placeholder] = []
-        literals: list[list[str]] = [[]]  # the text before each placeholder, and after the last
-        end = 0
+        written = Section(name, source, text, lines=lines)
+        inserts: list[Insert] = []
+        pieces: list[str] = []
+        end = row = dropped = 0
         for match in _PLACEHOLDER.finditer(text):
-            literals[-1].append(text[end : match.start()])
-            end = match.end()
             if not re.sub(r"[{}?:.]", "", match[0]).isidentifier():
-                literals[-1].append(match[0])
-            elif match["key"]:
-                self.placeholders.append(
-                    Placeholder(match["key"], bool(match["optional"]), match.start())
-                )
-                literals.append([])
+                continue
+            row += text.count("\n", end, match.start())
+            pieces += text[end : match.start()], match["escaped"] or match[0]
+            start, end = match.span()
+            if match["key"]:
+                self.placeholders.append(Placeholder(match["key"], bool(match["optional"]), start))
+                at = written.source_at(row)
+                inserts.append(Insert(start - dropped, end - dropped, match[0], at))
             else:
-                literals[-1].append(match["escaped"])
-        literals[-1].append(text[end:])
-        self._literals = ["".join(pieces) for pieces in literals]
-        self._last: tuple[list[str], Section] | None = None
+                dropped += 2  # an escape's outer braces
+        # With each placeholder standing for itself.
+        self.unfilled = replace(written, text="".join(pieces) + text[end:], inserts=tuple(inserts))
+        self._last: tuple[dict[str, str], Section] = ({}, self.unfilled)
 
     def render(self, state: Mapping[str, Any]) -> Section:
-        found = [_look_up(state, placeholder.key) for placeholder in self.placeholders]
-        pairs = list(zip(self.placeholders, found, strict=True))
-        if missing := [p.key for p, value in pairs if value is _MISSING and not p.optional]:
-            raise MissingStateError(self._explain(list(dict.fromkeys(missing)), state))
-        values = ["" if value is _MISSING else to_text(value) for value in found]
-        # The same Section again lets the layout skip splitting it.
-        last = self._last
-        if last is None or last[0] != values:
-            last = self._last = (values, self._section(values))
+        values: dict[str, str] = {}
+        missing: dict[str, Source] = {}
+        for (key, optional, _), insert in zip(
+            self.placeholders, self.unfilled.inserts, strict=True
+        ):
+            if (value := _look_up(state, key)) is _MISSING and not optional:
+                missing.setdefault(key, insert.source)
+            values[insert.name] = "" if value is _MISSING else to_text(value)
+        if missing:
+            raise MissingStateError(_how_to_set(missing, state))
+        # The same Section again is quicker to compare and to store.
+        if (last := self._last)[0] != values:
+            last = self._last = (values, self._filled(values))
         return last[1]
 
-    def _section(self, values: list[str]) -> Section:
-        text, stored = [self._literals[0]], [self._literals[0]]
-        spans: list[Span] = []
-        offset = len(self._literals[0])
-        for (key, _, _), value, literal in zip(
-            self.placeholders, values, self._literals[1:], strict=True
-        ):
-            if "\n" in value:
-                spans.append((offset, offset + len(value)))
-            offset += len(value) + len(literal)
-            text += value, literal
-            stored += (
-                f"[{key}, not stored]" if value and key.startswith("temp:") else value,
-                literal,
-            )
-        marked = None if stored == text else "".join(stored)
-        return Section(self.name, self.source, "".join(text), marked, tuple(spans))
+    def _filled(self, values: dict[str, str]) -> Section:
+        section = self.unfilled.with_values(values)
+        one_off = [name for name, value in values.items() if value and name.startswith("{temp:")]
+        spans = tuple([(i.start, i.end) for i in section.inserts if "\n" in values[i.name]])
+        marked = one_off and section.with_values({name: not_stored(name) for name in one_off})
+        return replace(section, values=spans, stored=marked.text if marked else None)
 
-    def _explain(self, keys: list[str], state: Mapping[str, Any]) -> str:
-        hints = "".join(did_you_mean(key, state) for key in keys[:10] if "." not in key)
-        key = keys[0]
-        return (
-            f"{self.source} needs state that is not set: {', '.join(keys)}.{hints}\n"
-            f"  To set a key, pass state={{'{key}': ...}} or --state {key}=VALUE.\n"
-            f"  To make it optional, write {{{key}?}}.\n"
-            f"  To send the braces as text, write {{{{{key}}}}}."
-        )
+
+def _how_to_set(missing: Mapping[str, Source], state: Mapping[str, Any]) -> str:
+    keys = list(missing)
+    hints = "".join(did_you_mean(key, state) for key in keys[:10] if "." not in key)
+    key = keys[0]
+    return (
+        f"{missing[key]} needs state that is not set: {', '.join(keys)}.{hints}\n"
+        f"  To set a key, pass state={{'{key}': ...}} or --state {key}=VALUE.\n"
+        f"  To make it optional, write {{{key}?}}.\n"
+        f"  To send the braces as text, write {{{{{key}}}}}."
+    )
 
 
 def _look_up(state: Mapping[str, Any], key: str) -> Any:
