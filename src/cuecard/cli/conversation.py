@@ -1,8 +1,9 @@
 """One session as the terminal sees it, whether it runs here or on a server."""
 
 import os
+import sys
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing, redirect_stdout, suppress
 from typing import Any, Protocol
 
 from cuecard.core.errors import SessionError
@@ -48,15 +49,17 @@ class LocalConversation:
         session_id: str | None = None,
         state: Mapping[str, Any] | None = None,
         files: Sequence[str] = (),
+        deps: str | None = None,
     ) -> None:
         self.runner, self.name = runner, runner.agent.name
         self.session_id = session_id or os.urandom(6).hex()
         self._state, self._files = dict(state or {}), files
+        self._unloaded_deps, self._deps = deps, None
         self._owner: dict[str, Any] = {"app_name": runner.app_name, "user_id": runner.user_id}
         self.quiet_tools: Collection[str] = {planning.TOOL_NAME, *runner.routing_tools}
 
     async def stream(self, text: str, approve: Approver) -> AsyncGenerator[Event, None]:
-        turn = self.runner.stream(text, approve=approve, **self._run_options())
+        turn = self.runner.stream(text, approve=approve, **await self._run_options())
         async with aclosing(turn) as events:
             async for event in events:
                 if isinstance(event, StateEvent):
@@ -70,14 +73,21 @@ class LocalConversation:
         """Once stored, it must not undo what tools set. `temp:` keys are needed by every run."""
         self._state = {key: value for key, value in self._state.items() if scope_of(key) == "temp"}
 
-    def _run_options(self) -> dict[str, Any]:
-        return {"session_id": self.session_id, "state": self._state, "files": self._files}
+    async def _run_options(self) -> dict[str, Any]:
+        if self._unloaded_deps is not None:  # now, since a factory needs the loop of the turns
+            from cuecard.loaders.deps import load_deps
+
+            with redirect_stdout(sys.stderr):
+                self._deps = await load_deps(self._unloaded_deps, self.runner)
+            self._unloaded_deps = None
+        given = {"state": self._state, "files": self._files, "deps": self._deps}
+        return {"session_id": self.session_id, **given}
 
     async def welcome(self) -> str:
-        return await self.runner.welcome(**self._run_options())
+        return await self.runner.welcome(**await self._run_options())
 
     async def explain(self, message: str | None = None, **choices: Any) -> Prompt:
-        return await self.runner.explain(message, **choices, **self._run_options())
+        return await self.runner.explain(message, **choices, **await self._run_options())
 
     async def status(self) -> SessionStatus:
         return await self.runner.status(self.session_id)

@@ -51,11 +51,18 @@ def _flag(*names: str, help: str, **settings: Any) -> Callable[[Command], Comman
     return click.option(*names, help=help, **(settings if valued else {"is_flag": True} | settings))
 
 
+def _only_one(_: click.Context, __: click.Parameter, values: Sequence[str]) -> str | None:
+    if len(set(values)) > 1:
+        raise click.BadParameter("it is given more than once, and this command takes one.")
+    return values[0] if values else None
+
+
+_ONCE: dict[str, Any] = {"multiple": True, "callback": _only_one}  # click would keep the last
 _FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}
 _PATHS: dict[str, Any] = {"type": click.Path(exists=True), "multiple": True}
 _FLAGS = {
     "agent": _flag("-a", "--agent", **_FILE, help="A .yaml, .md or .agent file, or file.py:name."),
-    "model": _flag("-m", "--model", metavar="NAME", help="PROVIDER:NAME, or local."),
+    "model": _flag("-m", "--model", metavar="NAME", **_ONCE, help="PROVIDER:NAME, or local."),
     "state": _flag(
         "-s",
         "--state",
@@ -63,6 +70,12 @@ _FLAGS = {
         multiple=True,
         callback=lambda _context, _parameter, pairs: read_state(pairs),
         help="Set a state key, to text or JSON. Repeatable.",
+    ),
+    "deps": _flag(
+        "--deps",
+        metavar="JSON|FILE",
+        **_ONCE,
+        help="ctx.deps: JSON, a JSON or YAML file, or file.py:name.",
     ),
     "session": _flag("--session", metavar="ID", help="Use this session, new or stored."),
     "resume": _flag("-c", "--continue", "resume", help="Use this agent's latest session."),
@@ -91,7 +104,7 @@ _FLAGS = {
     "cache_layout": _flag(
         "--cache-layout/--no-cache-layout",
         default=True,
-        help="Send changed lines after the history, to keep the cache. On by default.",
+        help="Let a section that keeps changing follow the history. On by default.",
     ),
     "yes": _flag("-y", "--yes", help="Approve every tool call without asking."),
     "json": _flag("--json", help="Print JSON."),
@@ -127,6 +140,7 @@ class Options:
     agent: str | None = None
     model: str | None = None
     state: Mapping[str, Any] = field(default_factory=dict)
+    deps: str | None = None  # as given: `loaders.deps.load_deps` makes the value
     session: str | None = None
     resume: bool = False
     user: str | None = None
@@ -232,5 +246,5 @@ class Options:
             settings |= {"app_name": stored.app_name, "user_id": stored.user_id}
         runner = self.runner(agent, **settings)
         return LocalConversation(
-            runner, stored.id if stored else self.session, self.state, self.files
+            runner, stored.id if stored else self.session, self.state, self.files, self.deps
         )

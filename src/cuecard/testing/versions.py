@@ -6,6 +6,8 @@ In one process, the two versions' Python files would import each other's neighbo
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -39,14 +41,17 @@ def locate(given: str, like: Version | None = None) -> Version:
         return Version(given)
     if colon and revision and file != revision and not os.path.splitdrive(given)[0]:
         return Version(rest, revision)
-    if like and Path(file).suffix.lower() not in (".yaml", ".yml", ".md", ".agent", ".py"):
+    if like and Path(file).suffix.lower() not in (".yaml", ".yml", ".md", ".agent", ".py", ".txt"):
         return Version(like.file, given)
     return Version(given)  # the loader says that it is missing
 
 
-def read_version(version: Version, state: Values) -> list[Told]:
+@contextmanager
+def checked_out(version: Version) -> Iterator[tuple[str, Path | None]]:
+    """The agent's reference, and the folder to work in: for a revision, in a temporary copy."""
     if not version.revision:
-        return _in_process(version.file, state, None)
+        yield version.file, None
+        return
     file, name = split_reference(version.file)
     path = Path(file).resolve()
     with TemporaryDirectory() as scratch:
@@ -57,11 +62,16 @@ def read_version(version: Version, state: Values) -> list[Told]:
         folder.mkdir(parents=True, exist_ok=True)
         if not (then := copy / path.relative_to(root)).exists():
             raise ConfigError(f"{file}: is not in the revision '{version.revision}'.")
+        yield os.path.relpath(then, folder) + f":{name}" * bool(name), folder
+
+
+def read_version(version: Version, state: Values) -> list[Told]:
+    with checked_out(version) as (file, folder):
         try:
-            return _in_process(
-                os.path.relpath(then, folder) + f":{name}" * bool(name), state, folder
-            )
+            return _in_process(file, state, folder)
         except ConfigError as error:
+            if not version.revision:
+                raise
             raise ConfigError(f"In the revision '{version.revision}': {error}") from None
 
 
