@@ -217,6 +217,22 @@ async def test_deleting_a_user_stops_a_turn_that_has_saved_nothing(store):
     assert [info.user_id for info in await store.list_sessions()] == ["bob"]
 
 
+async def test_a_lease_that_keeps_no_session_stores_only_shared_state(store):
+    await say(store, state={"own": b"1", "user:n": b"1"})
+    async with store.lease(KEY), store.lease(KEY, keep=False) as lease:
+        assert (list(lease.messages), lease.state) == ([], {"user:n": b"1"})
+        save = [UserMessage("gone")], {"own": b"2", "user:n": b"2"}, [record(1)], b"x"
+        await lease.save(*save, expected={"user:n": b"1"})
+        with pytest.raises(StaleStateError):
+            await lease.save(*save, expected={"user:n": b"1"})
+        [info] = await store.list_sessions()
+        assert (await store.get_session(**info.ids)).state == {"own": 1, "user:n": 2}
+        assert (await texts(store), info.calls) == (["Hello", "re: Hello"], 1)
+        await store.delete_sessions(user_id="ada")
+        with pytest.raises(SessionError, match="no longer write"):
+            await lease.save(*save)
+
+
 async def test_sessions_and_calls_come_in_pages(store, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1000.0)  # as a coarse clock would
     for n in range(7):

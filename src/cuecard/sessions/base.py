@@ -40,6 +40,7 @@ class SessionInfo(Struct, frozen=True):
     turns: int
     created_at: float  # seconds since the epoch
     updated_at: float
+    calls: int  # of a model
 
     @property
     def ids(self) -> dict[str, Any]:
@@ -117,10 +118,11 @@ class SessionService(ABC):
     """A store. It raises only `SessionError`, works from any event loop, and needs no closing."""
 
     @abstractmethod
-    def lease(self, key: SessionKey) -> AbstractAsyncContextManager[Lease]:
+    def lease(self, key: SessionKey, *, keep: bool = True) -> AbstractAsyncContextManager[Lease]:
         """Wait until no other turn runs on this session, in any process.
 
-        An unknown session comes into being with its first save.
+        An unknown session comes into being with its first save. Without `keep`, the session is
+        always a new one, and of each save only the `app:` and `user:` keys are stored.
         """
 
     @abstractmethod

@@ -31,7 +31,8 @@ class _Stored(Struct):
     sections: dict[str, Section] = {}  # by their text, so that calls share one that is unchanged
 
     def info(self, key: SessionKey) -> SessionInfo:
-        return SessionInfo(*key, self.title, self.turns, self.created_at, self.updated_at)
+        times = self.created_at, self.updated_at
+        return SessionInfo(*key, self.title, self.turns, *times, len(self.calls))
 
     def add_call(self, call: CallRecord) -> None:
         given = call.prompt.sections
@@ -76,9 +77,9 @@ class InMemorySessionService(Store):
         self._clock = 0.0  # never the same twice, so that a time is a place in a list
         self._lock = threading.RLock()  # the garbage collector may end a lease at any moment
 
-    async def _acquire(self, key: SessionKey) -> "_Lease":
+    async def _acquire(self, key: SessionKey, keep: bool) -> "_Lease":
         with self._lock:
-            self._leases[key] = lease = _Lease(self, key)
+            self._leases[key] = lease = _Lease(self, key, keep)
             return lease
 
     async def get_session(
@@ -106,6 +107,12 @@ class InMemorySessionService(Store):
 
     def _get(self, key: SessionKey) -> _Stored:
         return self._sessions.get(key) or _Stored()
+
+    def _touch(self, key: SessionKey, stored: _Stored) -> None:
+        self._sessions.pop(key, None)
+        self._sessions[key] = stored
+        stored.updated_at = self._clock = max(time.time(), math.nextafter(self._clock, math.inf))
+        stored.created_at = stored.created_at or stored.updated_at
 
     async def _calls(
         self, key: SessionKey, turn: int | None, offset: int, limit: int | None
@@ -149,8 +156,9 @@ class InMemorySessionService(Store):
 
 
 class _Lease:
-    def __init__(self, service: InMemorySessionService, key: SessionKey) -> None:
+    def __init__(self, service: InMemorySessionService, key: SessionKey, keep: bool) -> None:
         self._service = service
+        self._keep = keep
         self._key = key
         self._stored = service._get(key)
         self.exists = key in service._sessions
@@ -180,16 +188,15 @@ class _Lease:
                 raise store.lost(key)
             if expected and (error := store.stale(store.by_owner(key, expected), service._state)):
                 raise error
-            service._sessions.pop(key, None)
-            service._sessions[key] = stored
-            service._clock = max(time.time(), math.nextafter(service._clock, math.inf))
-            stored.updated_at = service._clock
-            stored.created_at = stored.created_at or stored.updated_at
-            stored.title, stored.turns = store.advance(stored.title, stored.turns, messages, calls)
-            stored.progress = progress
-            stored.messages += messages
-            stored.facts += facts
-            for call in calls:
-                stored.add_call(call)
-            store.apply(changes, service._state)
+            if self._keep:
+                service._touch(key, stored)
+                stored.title, stored.turns = store.advance(
+                    stored.title, stored.turns, messages, calls
+                )
+                stored.progress = progress
+                stored.messages += messages
+                stored.facts += facts
+                for call in calls:
+                    stored.add_call(call)
+            store.apply(changes if self._keep else store.only_shared(changes), service._state)
             return store.state_of(store.owners(key)[:2], service._state) if refresh else None

@@ -92,8 +92,8 @@ class SqlStore(Store):
         self._reader = Worker(database(), writes=False, patience=patience)
         self._cache = _Cache()
 
-    async def _acquire(self, key: SessionKey) -> "_Lease":
-        claim = Claim(key, key_of(key), random_id())
+    async def _acquire(self, key: SessionKey, keep: bool) -> "_Lease":
+        claim = Claim(key, key_of(key), random_id(), keep)
         deadline = time.monotonic() + self.wait
         self._writer.leases.add(claim.token)
         try:
@@ -249,6 +249,9 @@ class _Lease:
         claim, messages = self._claim, list(messages)
         if self._ended:
             raise store.lost(claim.session)
+        changes = store.by_owner(claim.session, state)
+        if not claim.keep:
+            messages, calls, facts, changes = [], (), (), store.only_shared(changes)
         parts: tables.Parts = {}
         try:
             bodies = [encode(message) for message in messages]
@@ -269,7 +272,7 @@ class _Lease:
             parts={name: part for name, part in parts.items() if name not in self._history.parts},
             facts=fact_rows,
             progress=progress,
-            state=store.by_owner(claim.session, state),
+            state=changes,
             expected=store.by_owner(claim.session, expected or {}),
             refresh=refresh,
         )

@@ -69,6 +69,10 @@ def by_owner(key: SessionKey, values: Changes) -> Values:
     return owned
 
 
+def only_shared(values: Values) -> Values:
+    return {(owner, name): value for (owner, name), value in values.items() if len(owner) < 3}
+
+
 def stale(expected: Values, held: Mapping[Owner, Mapping[str, bytes]]) -> StaleStateError | None:
     current = {(owner, name): held.get(owner, {}).get(name) for owner, name in expected}
     if current == expected:
@@ -163,13 +167,14 @@ class StoreLease(Lease, Protocol):
 class _Holding:
     """Not a generator: a loop that shuts down would close that before the turn which it serves."""
 
-    def __init__(self, store: "Store", key: SessionKey) -> None:
-        self._store, self._key = store, key
+    def __init__(self, store: "Store", key: SessionKey, keep: bool) -> None:
+        self._store, self._keep = store, keep
+        self._key = key if keep else key._replace(session_id=os.urandom(16).hex())
 
     async def __aenter__(self) -> StoreLease:
         await self._store.queues.enter(checked(self._key), self._store.wait)
         try:
-            self._lease = await self._store._acquire(self._key)
+            self._lease = await self._store._acquire(self._key, self._keep)
         except BaseException:
             self._store.queues.leave(self._key)
             raise
@@ -191,11 +196,13 @@ class Store(SessionService):
         self.wait = wait
         self.queues = TurnQueues()
 
-    def lease(self, key: SessionKey) -> AbstractAsyncContextManager[StoreLease]:
-        return _Holding(self, key)
+    def lease(
+        self, key: SessionKey, *, keep: bool = True
+    ) -> AbstractAsyncContextManager[StoreLease]:
+        return _Holding(self, key, keep)
 
     @abstractmethod
-    async def _acquire(self, key: SessionKey) -> StoreLease:
+    async def _acquire(self, key: SessionKey, keep: bool) -> StoreLease:
         """The session, once no other process has it. No other turn of this one does."""
 
     @abstractmethod

@@ -55,7 +55,8 @@ class Head(Struct):
 
     def info(self) -> SessionInfo:
         key = self.app_name, self.user_id or None, self.session_id
-        return SessionInfo(*key, self.title.decode(), self.turns, self.created_at, self.updated_at)
+        times = self.created_at, self.updated_at
+        return SessionInfo(*key, self.title.decode(), self.turns, *times, self.calls)
 
 
 class Claim(Struct):
@@ -64,11 +65,15 @@ class Claim(Struct):
     session: SessionKey
     key: bytes
     token: int
+    keep: bool
     failed: set[int] = set()  # the saves that it was told had failed
 
     @property
     def names(self) -> tuple[str, str, str]:
         return self.session.app_name, self.session.user_id or "", self.session.session_id
+
+    def row(self, holder: int, saves: int) -> Row:
+        return self.key, holder, self.token, saves, *self.names
 
 
 class Save(Struct):
@@ -88,7 +93,7 @@ class Save(Struct):
 
 
 class Saved(Struct):
-    head: Head | None  # None if an earlier attempt had stored it
+    head: Head | None  # None if an earlier attempt had stored it, or the session is not kept
     shared: dict[str, bytes] | None
 
 
@@ -118,8 +123,7 @@ def claim(db: Database, claims: list[Claim]) -> list[tuple[Head | None, dict[str
         left = [(key, token) for key, holder, token, _ in held.values() if holder in gone]
         db.run_all(_delete_pairs("leases", "key, token"), left)
         free = [c for c in claims if c.key not in held or held[c.key][1] in gone]
-        rows = sorted([(c.key, me, c.token, 0, *c.names) for c in free])
-        db.upsert("cuecard_leases", "key", "", rows)
+        db.upsert("cuecard_leases", "key", "", sorted([c.row(me, 0) for c in free]))
         tokens = {row[2] for row in _leases(db, keys).values()}
         won = [c for c in claims if c.token in tokens]
         heads = read_heads(db, [c.key for c in won])
@@ -142,7 +146,8 @@ def release(db: Database, claims: list[Claim]) -> list[None]:
 def save(db: Database, saves: list[Save]) -> list[Saved | SessionError]:
     """Store, in order, each save that still has its lease and finds the state as it expects."""
     results: list[Saved | SessionError] = []
-    accepted: list[tuple[Save, Head]] = []  # with the session as it was before
+    accepted: list[Save] = []
+    kept: list[tuple[Save, Head]] = []  # with the session as it was before
     with db.transaction("write"):
         me, keys = db.holder(), sorted({s.claim.key for s in saves})
         leases, heads = _leases(db, keys, db.FOR_UPDATE), read_heads(db, keys)
@@ -159,20 +164,21 @@ def save(db: Database, saves: list[Save]) -> list[Saved | SessionError]:
             if s.number > last:
                 s.stale = store.stale(s.expected, state)
                 if not s.stale:
-                    before = heads.get(key) or Head(key, random_id(), *s.claim.names)
-                    accepted.append((s, before))
-                    heads[key] = head = _advance(before, s)
+                    accepted.append(s)
                     store.apply(s.state, state)
+                if not s.stale and s.claim.keep:
+                    before = heads.get(key) or Head(key, random_id(), *s.claim.names)
+                    kept.append((s, before))
+                    heads[key] = head = _advance(before, s)
             shared = store.state_of(store.owners(s.claim.session)[:2], state) if s.refresh else None
             results.append(s.stale or Saved(head, shared))
-        renewed = {
-            c.key: (c.key, me, c.token, s.number, *c.names) for s, _ in accepted for c in [s.claim]
-        }
+        renewed = {s.claim.key: s.claim.row(me, s.number) for s in accepted}
         db.upsert("cuecard_leases", "key", "holder saves", renewed.values())
+        advanced = {head.key: astuple(heads[head.key]) for _, head in kept}
         changing = "title turns updated_at progress messages calls facts"
-        db.upsert("cuecard_sessions", "key", changing, [astuple(heads[key]) for key in renewed])
-        _append(db, accepted)
-        _write_state(db, [s.state for s, _ in accepted])
+        db.upsert("cuecard_sessions", "key", changing, advanced.values())
+        _append(db, kept)
+        _write_state(db, [s.state for s in accepted])
     return results
 
 
@@ -216,7 +222,7 @@ def save_shared(db: Database, saves: list[Values]) -> list[None]:
 
 def _lock(db: Database, touched: list[Values]) -> None:
     """An app's or a user's state has one writer at a time. A session's has its lease."""
-    db.lock(map(key_of, {owner for values in touched for owner, _ in values if len(owner) < 3}))
+    db.lock(map(key_of, {owner for values in touched for owner, _ in store.only_shared(values)}))
 
 
 def _write_state(db: Database, saves: list[Values]) -> None:
