@@ -126,12 +126,9 @@ class StrictProvider:
             assert {name_of(tool) for tool in only} <= set(seen.tools)
             seen.tools = [name_of(tool) for tool in only]
         assert len(body.get("prompt_cache_key", "")) <= 64
-        marks = [i for i, item in enumerate(history) if "prompt_cache_breakpoint" in str(item)]
+        marks = str(history).count("prompt_cache_breakpoint")
         if re.search(r"gpt-(5\.6|6)", body["model"]):
-            assert len(marks) <= 4
-            if len(history) > 1 and history[-1].get("role") == "system":
-                assert body["prompt_cache_options"] == {"mode": "explicit"}
-                assert marks[-1] == len(history) - 2, "the history would not be cached"
+            assert marks <= 4
         else:
             assert not marks and "prompt_cache_options" not in body
         if answer and answer["strict"]:
@@ -234,7 +231,8 @@ class StrictProvider:
         messages, waiting, betas = body["messages"], [], seen.headers.get("anthropic-beta", "")
         assert seen.headers["anthropic-version"] == "2023-06-01"
         assert json.dumps(body).count('"cache_control"') <= 4
-        seen.instructions = [block["text"] for block in body.get("system", ())]
+        assert all(block["text"].strip() for block in body.get("system", ())), "blank text"
+        seen.instructions = [text_of(body["system"])] if "system" in body else []
         seen.tools = declared = [tool["name"] for tool in body.get("tools", ())]
         for tool in body.get("tools", ()):
             check_root(tool["input_schema"])
@@ -245,7 +243,10 @@ class StrictProvider:
         roles = "".join(message["role"][0] for message in messages)
         assert re.fullmatch(r"us*(aus*)*", roles), f"roles out of order: {roles}"
         last_user = roles.rindex("u")
-        assert "cache_control" in messages[last_user]["content"][-1], "the history is not cached"
+        lifetimes = re.findall(
+            r'"cache_control": \{"type": "ephemeral"(, "ttl": "1h")?', json.dumps(body)
+        )
+        assert len(set(lifetimes)) <= 1, "a long lifetime cannot follow a short one"
 
         def signature(at):
             prefix = [body.get("system"), body.get("tools"), messages[:at]]

@@ -241,15 +241,6 @@ async def test_an_unknown_server_is_not_held_to_a_schema_while_it_may_call_tools
     assert ["response_format" in seen.body for seen in provider.seen] == [False, True]
 
 
-@pytest.mark.parametrize("name", ["openai:gpt-6.1-sol", "openai-chat:gpt-5.6-sol", ONE_PER_API[2]])
-async def test_the_last_request_s_mark_is_kept(provider, name):
-    """However many blocks lie between, the cache entry of the last call can be found."""
-    await turn(provider.model(name), [], "CALL" + " a" * 30, late="Late")
-    body = provider.seen[-1].body
-    user = next(m for m in body.get("messages") or body["input"] if m["role"] == "user")
-    assert user["content"][-1].keys() & {"cache_control", "prompt_cache_breakpoint"}
-
-
 async def test_a_request_of_several_megabytes(provider, recwarn):
     await ask(provider.model(ONE_PER_API[0]), "x" * 2**22)
     assert len(provider.seen[0].asked) == 2**22

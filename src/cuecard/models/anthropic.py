@@ -1,11 +1,13 @@
 """Requests to Anthropic's Messages API."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from msgspec import Raw
 
+from cuecard.core.caching import cache_rules
 from cuecard.core.messages import (
     AssistantMessage,
     Image,
@@ -15,9 +17,12 @@ from cuecard.core.messages import (
     ToolSpec,
     UserMessage,
 )
+from cuecard.core.prompts import SEPARATOR
+from cuecard.core.seals import is_seal_of, seal
 from cuecard.models import schemas, wire
 from cuecard.models.anthropic_reader import AnthropicReader
 from cuecard.models.base import Request
+from cuecard.models.marks import Marker, Marks, previous_end, without_block
 from cuecard.models.outline import filled, plain
 from cuecard.models.remote import FORGET, Reader, RemoteModel
 from cuecard.models.wire import Json, present, raw
@@ -46,17 +51,20 @@ class AnthropicModel(RemoteModel):
         return self.profile.strict_schema and schemas.for_claude(schema) is not None
 
     def _begin(self, request: Request) -> tuple[Json, Reader]:
-        settings, marking = request.settings, self.profile.breakpoints
+        settings, messages = request.settings, without_block(request)
+        marks = self._marks(request, messages)
         sent, allowed = self._tools(request) if self._late_system else (request.offered, None)
         tools = self._encode_tools(sent)
-        system = [raw({"type": "text", "text": request.system})] if request.system.strip() else []
+        system = [raw({"type": "text", "text": text}) for text, _ in marks.system]
         hidden = sorted({tool.name for tool in sent} - set(allowed)) if allowed is not None else []
 
-        transcript = _Transcript(self, request, b"".join([*tools, b"\n", *system]))
+        transcript = _Transcript(self, request, b"".join([*tools, b"\n", *system]), messages, marks)
         betas, binding = transcript.finish(hidden)
-        for blocks in (tools, system):  # a mark on each, so that a rewrite keeps the tools cached
-            if blocks and marking:
-                blocks[-1] = _marked(blocks[-1])
+        for at, (_, marked) in enumerate(marks.system):
+            if marked:
+                system[at] = _marked(system[at], marks.long)
+        if tools and marks.tools:
+            tools[-1] = _marked(tools[-1], marks.long)
         body = present(
             model=self.model_id,
             max_tokens=settings.max_tokens or self.profile.max_tokens,
@@ -76,6 +84,24 @@ class AnthropicModel(RemoteModel):
             named = [*sorted(betas), self._headers.get("anthropic-beta")]
             reader.headers = {"anthropic-beta": ",".join(filter(None, named))}
         return body, reader
+
+    @cached_property
+    def _marker(self) -> Marker:
+        return Marker(cache_rules(self.name))
+
+    def _marks(self, request: Request, messages: Sequence[Message]) -> Marks:
+        if not self.profile.breakpoints:
+            return Marks([(request.system, False)] if request.system.strip() else [])
+        previous = previous_end(request, messages)
+        if previous and self.profile.bound_thinking and isinstance(messages[-1], UserMessage):
+            # Thinking that followed one-off text is left out once its run is over, so the cache
+            # holds only as far as the first such reply of the last turn.
+            for at in range(previous, 0, -1):
+                if isinstance(messages[at], UserMessage):
+                    break
+                if (native := self._native(messages[at], request)) and "late" not in native:
+                    previous = at - 1
+        return self._marker.choose(request, messages, previous)
 
     def _thinking(self, effort: str | None, max_tokens: int, may_think: bool) -> Json:
         if not effort:
@@ -128,6 +154,7 @@ class _Entry(NamedTuple):
     betas: frozenset[str] = frozenset()
     may_think: bool = True  # with a budget, thinking cannot start in the middle of a turn
     is_result: bool = False
+    one_off: bool = False  # the digest covers a suffix or a `temp:` value, so it is never stored
 
 
 class _Transcript:
@@ -138,12 +165,18 @@ class _Transcript:
     which `clear_at` keeps out of the model's sight.
     """
 
-    def __init__(self, model: AnthropicModel, request: Request, head: bytes) -> None:
+    def __init__(
+        self,
+        model: AnthropicModel,
+        request: Request,
+        head: bytes,
+        messages: Sequence[Message],
+        marks: Marks,
+    ) -> None:
         self.turns = turns = wire.Turns("content", "user", "assistant")
         self._model, self._request = model, request
         self._bound = model.profile.bound_thinking
-        messages, profile = request.messages, model.profile
-        marks = wire.lasting_ends(messages) if profile.breakpoints else ()
+        profile = model.profile
         # With the digest, this names all that an entry depends on.
         key = str(
             (
@@ -153,9 +186,12 @@ class _Transcript:
                 model._late_system,
                 profile.allowed_tools,
                 self._bound,
+                request.system_is_one_off,
             )
         )
-        last = _Entry(sha256(head).hexdigest() if self._bound else "")
+        last = _Entry(
+            sha256(head).hexdigest() if self._bound else "", one_off=request.system_is_one_off
+        )
         if messages and isinstance(messages[0], AssistantMessage):
             turns.add("user", raw({"type": "text", "text": wire.OPENING}))
         for at, message in enumerate(messages):
@@ -164,8 +200,12 @@ class _Transcript:
                 entry = self._enter(message, last, key)
             for note in entry.notes:
                 turns.add_whole(note)
-            turns.add(entry.role, _marked(entry.form) if at in marks else entry.form)
+            form = _marked(entry.form, marks.long) if at in marks.messages else entry.form
+            turns.add(entry.role, form)
             last = entry
+        if request.block:
+            gap = SEPARATOR if len(messages) == len(request.messages) else ""
+            turns.add("user", raw({"type": "text", "text": gap + request.block}))
         self.last = last
 
     def _enter(self, message: Message, last: _Entry, key: str) -> _Entry:
@@ -184,13 +224,19 @@ class _Transcript:
         digest = sha256(b"".join([last.digest.encode(), *notes, role.encode(), form])).hexdigest()
         is_result = isinstance(message, ToolResult)
         may_think = last.may_think if is_result or last.is_result else not speaks or bool(native)
-        entry = _Entry(digest, last.digest, notes, role, form, hidden, betas, may_think, is_result)
+        one_off = last.one_off or (bool(late) and not lasts)
+        entry = _Entry(
+            digest, last.digest, notes, role, form, hidden, betas, may_think, is_result, one_off
+        )
         if lasts:
             message.__dict__[key] = entry
         return entry
 
     def _may_replay(self, message: Any, native: Json, late: str, last: _Entry) -> bool:
-        if native.get("prefix") != last.digest or not filled(message, native):
+        prefix = native.get("prefix", "")
+        if not (prefix == last.digest or is_seal_of(prefix, last.digest)):
+            return False
+        if not filled(message, native):
             return False
         if native["hidden"] and not self._model.profile.allowed_tools:
             return False
@@ -204,10 +250,13 @@ class _Transcript:
             self.turns.add_whole(note)
         if not self._bound:
             return betas, {}
+        if request.block:  # no later request has this prefix
+            return betas, {"prefix": "", "hidden": hidden, "late": ""}
+        binding = {"prefix": seal(prefix) if self.last.one_off else prefix, "hidden": hidden}
         if request.late and request.late_is_one_off:
             request.scratch[f"late after {prefix}"] = request.late
-            return betas, {"prefix": prefix, "hidden": hidden}
-        return betas, {"prefix": prefix, "hidden": hidden, "late": request.late}
+            return betas, binding
+        return betas, binding | {"late": request.late}
 
     def _notes(
         self, last: _Entry, late: str, hidden: Collection[str]
@@ -225,9 +274,10 @@ class _Transcript:
         return [raw({"role": "system", **note}) for note in notes], betas
 
 
-def _marked(blocks: Raw) -> Raw:
+def _marked(blocks: Raw, long: bool) -> Raw:
     """With a cache mark on the last block, put in before its closing brace."""
-    return Raw(bytes(blocks)[:-1] + b',"cache_control":{"type":"ephemeral"}}')
+    ttl = b',"ttl":"1h"' if long else b""
+    return Raw(bytes(blocks)[:-1] + b',"cache_control":{"type":"ephemeral"%s}}' % ttl)
 
 
 def _tool_change(name: str, removed: bool) -> Json:

@@ -1,13 +1,17 @@
 """What OpenAI's two APIs share: their address, and where instructions and cache marks go."""
 
 from abc import abstractmethod
+from functools import cached_property
 
 from msgspec import Raw
 
-from cuecard.core.messages import Message
+from cuecard.core.caching import cache_rules
+from cuecard.core.messages import Message, UserMessage
+from cuecard.core.prompts import SEPARATOR
 from cuecard.models.base import Request
+from cuecard.models.marks import Marker, previous_end, without_block
 from cuecard.models.remote import RemoteModel
-from cuecard.models.wire import Json, lasting_ends, raw, safe_id
+from cuecard.models.wire import Json, raw, safe_id
 
 
 class OpenAIModel(RemoteModel):
@@ -20,34 +24,53 @@ class OpenAIModel(RemoteModel):
     def _given(self, message: Message) -> Json:
         """A user's message or a tool's result, before it is encoded."""
 
+    @cached_property
+    def _marker(self) -> Marker:
+        return Marker(cache_rules(self.name))
+
     def _mark(self) -> Json:
         return {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
+    def _long_mark(self) -> Json:
+        mark = self._mark()
+        ttl = "1h" if "cache_control" in mark else "12h"
+        return {name: fields | {"ttl": ttl} for name, fields in mark.items()}
+
     def _messages(self, request: Request) -> list[Raw]:
         messages = self._history(request)
-        system: Json = {"role": "system", "content": request.system}
+        system: str | list[Json] = request.system
         if self.profile.breakpoints:
-            for at in lasting_ends(request.messages):
-                messages[at] = raw(self._marked(self._given(request.messages[at])))
-            system = self._marked(system)
-        if request.system:
-            messages.insert(0, raw(system))
+            system = self._add_marks(request, messages)
+        if system:
+            messages.insert(0, raw({"role": "system", "content": system}))
         if request.late:
             messages.append(raw({"role": "system", "content": request.late}))
         return messages
 
-    def _marked(self, message: Json) -> Json:
-        field = "output" if "output" in message else "content"
-        parts = message[field]
-        if isinstance(parts, str):
-            parts = [{"type": self._text_type, "text": parts}]
-        return message | {field: [*parts[:-1], parts[-1] | self._mark()]}
+    def _add_marks(self, request: Request, encoded: list[Raw]) -> list[Json]:
+        """Put marks in the encoded history, and give the parts of the leading message."""
+        lasting = without_block(request)
+        marks = self._marker.choose(request, lasting, previous_end(request, lasting))
+        mark = self._long_mark() if marks.long else self._mark()
+        for at in marks.messages:
+            message = self._given(lasting[at])
+            field = "output" if "output" in message else "content"
+            parts = message[field]
+            parts = [self._text(parts)] if isinstance(parts, str) else list(parts)
+            parts[-1] = parts[-1] | mark
+            if isinstance(lasting[at], UserMessage) and lasting[at] is not request.messages[at]:
+                parts.append(self._text(SEPARATOR + request.block))
+            encoded[at] = raw(message | {field: parts})
+        return [self._text(text) | (mark if marked else {}) for text, marked in marks.system]
+
+    def _text(self, text: str) -> Json:
+        return {"type": self._text_type, "text": text}
 
     def _cache_fields(self, request: Request) -> Json:
-        """OpenAI's own mark would land on the late message, which the next call lacks."""
+        """Only our own marks count. OpenAI's would write to the cache what is never read."""
         fields: Json = {}
         if request.cache_key and self.profile.cache_key:
             fields["prompt_cache_key"] = safe_id(request.cache_key)
-        if request.late and self.profile.breakpoints:
+        if self.profile.breakpoints and "prompt_cache_breakpoint" in self._mark():
             fields["prompt_cache_options"] = {"mode": "explicit"}
         return fields

@@ -40,10 +40,12 @@ def present(**fields: Any) -> Json:
 
 
 def merged(body: Json, extra: Json) -> Json:
-    """`extra` over `body`, object by object. A `None` takes a field away."""
+    """`extra` over `body`, object by object. A `None` takes a field away, and tools are added."""
     result = dict(body)
     for name, value in extra.items():
         old = result.get(name)
+        if name == "tools" and isinstance(old, list) and isinstance(value, list):
+            value = old + value
         both = isinstance(old, dict) and isinstance(value, dict)
         result[name] = merged(result[name], value) if both else value
     return present(**result)
@@ -81,15 +83,6 @@ def inline_image(url: str) -> tuple[str, str] | None:
     """The media type and base64 data of a `data:` address."""
     head, _, data = url.partition(",")
     return (head[5:].partition(";")[0], data) if head.startswith("data:") else None
-
-
-def lasting_ends(messages: Sequence[Message]) -> list[int]:
-    """Where to put cache marks: at the end of this request's history, and of the last one's."""
-    ends = [len(messages) - 1]
-    for at in range(len(messages) - 2, 0, -1):
-        if type(messages[at]) is AssistantMessage is not type(messages[at - 1]):
-            return [at - 1, *ends]
-    return ends
 
 
 def in_call_order(messages: Sequence[Message]) -> list[Message]:
