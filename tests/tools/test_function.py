@@ -77,7 +77,7 @@ def test_pydantic_constraints_hold():
     made = tool(greet)
     assert made.parse('{"who": [{"age": 3}]}') == {"who": [Person(age=3)], "times": 1}
     for bad in ('{"who": [{"age": -1}]}', '{"who": [], "times": 4}', '{"who": [], "x": 1}'):
-        with pytest.raises(ValueError, match="validation error"):
+        with pytest.raises(ValueError, match=r"at `\$\."):
             made.parse(bad)
 
 

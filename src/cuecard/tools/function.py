@@ -3,33 +3,37 @@
 import asyncio
 import contextvars
 import inspect
+import io
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import (
-    TYPE_CHECKING,
     Any,
+    Concatenate,
+    Generic,
     Literal,
+    ParamSpec,
+    Protocol,
+    Self,
     TypedDict,
+    TypeVar,
     Unpack,
-    get_args,
-    get_type_hints,
     overload,
 )
 
-from cuecard.core.errors import ConfigError, ToolError
-from cuecard.core.functions import MaybeAwaitable, settle, source_of
-from cuecard.prompt.config import ReadonlyContext
+from cuecard.core.errors import ConfigError, ToolError, did_you_mean
+from cuecard.core.functions import MaybeAwaitable, locate, settle
+from cuecard.core.messages import ToolSpec
 from cuecard.tools.base import Arguments, Guard, Tool, ToolContext
-from cuecard.tools.shapes import shape_of_fields
+from cuecard.tools.results import MAX_ITEMS, drained
+from cuecard.tools.signature import Signature, layers
 
-if TYPE_CHECKING:
-    from docstring_parser import Docstring
-
-Function = Callable[..., Any]
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+R = TypeVar("R")
+Owner = TypeVar("Owner")
 
 
 class ToolOptions(TypedDict, total=False):
@@ -46,79 +50,115 @@ class ToolOptions(TypedDict, total=False):
     read_only: bool
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool that can still be called, and used as a method, like the function that it was."""
+
+    signature: Signature
+
+    def __call__(self, /, *arguments: P.args, **named: P.kwargs) -> R:
+        assert self.function
+        return self.function(*arguments, **named)  # type: ignore[no-any-return]
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[Owner, Rest], R]", instance: Owner, owner: type
+    ) -> "FunctionTool[Rest, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        method: Any = self.function
+        if not self._is_unbound or (instance is None and not isinstance(method, classmethod)):
+            return self
+        bound = method.__get__(instance, owner)
+        return replace(self, function=bound, run=partial(_run, bound, self.signature))
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self.function
+
+    @property
+    def _is_unbound(self) -> bool:
+        return self.signature.is_method and not inspect.ismethod(self.function)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        if self._is_unbound:
+            raise ConfigError(
+                f"{self.source}: '{self.name}' is a method. Take it from an object of its class."
+            )
+        return super().spec
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
 @overload
-def tool(function: Function, /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Function], Tool]: ...
-def tool(
-    function: Function | None = None, /, **options: Unpack[ToolOptions]
-) -> Tool | Callable[[Function], Tool]:
-    """Make a tool of a sync or async function. It is a decorator too."""
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of a sync or async function or method. It is a decorator too."""
+    for name in options.keys() - ToolOptions.__annotations__.keys():
+        hint = did_you_mean(name, ToolOptions.__annotations__)
+        raise ConfigError(f"tool() has no option '{name}'.{hint}")
     if function is None:
         return partial(tool, **options)
     if isinstance(function, Tool):
         return replace(function, **options)
+    if isinstance(function, staticmethod):
+        function = function.__func__
 
-    source = source_of(function)
-    inner = function.func if isinstance(function, partial) else function
-    name = getattr(inner, "__name__", type(inner).__name__)
+    chain = list(layers(function))
+    source = locate(chain[-1])
+    names = [getattr(layer, "__name__", "") for layer in chain]
+    name = next(filter(None, names), type(chain[-1]).__name__)
     try:
-        fields, context_names = _parameters(function, inner)
-        schema, parse = shape_of_fields(fields)
-    except (TypeError, NameError, ValueError, RuntimeError) as error:
+        signature = Signature(function)
+    except (TypeError, NameError, AttributeError, SyntaxError, ValueError, RuntimeError) as error:
         raise ConfigError(f"{source}: '{name}' cannot be a tool: {error}") from None
 
-    doc = _read_docstring(inspect.getdoc(inner) or "")
-    for parameter in doc.params:
-        if parameter.description and parameter.arg_name in schema["properties"]:
-            schema["properties"][parameter.arg_name].setdefault(
-                "description", parameter.description
-            )
-    is_async = inspect.iscoroutinefunction(function)
-
-    async def run(arguments: Arguments, context: ToolContext) -> Any:
-        arguments = arguments | dict.fromkeys(context_names, context)
-        try:
-            if is_async:
-                return await function(**arguments)
-            return await settle(await in_thread(partial(function, **arguments)))
-        except SystemExit as error:
-            raise ToolError(repr(error)) from None
-
-    settings: Any = {"name": name, "description": (doc.description or "").strip(), **options}
-    return Tool(
-        parameters=schema, run=run, parse=parse, source=source, function=function, **settings
+    settings: Any = {"name": name, "description": signature.description}
+    for layer in reversed(chain):
+        if isinstance(layer, Tool):  # under another decorator, and its `confirm` must still hold
+            settings |= {option: getattr(layer, option) for option in ToolOptions.__annotations__}
+    return FunctionTool(
+        parameters=signature.schema,
+        run=partial(_run, function, signature),
+        parse=signature.parse,
+        source=source,
+        function=function,
+        signature=signature,
+        **settings | options,
     )
 
 
-def _read_docstring(text: str) -> "Docstring":
-    from docstring_parser import ParseError, google, parse
-
-    if "\nArgs:\n" in text:  # the usual style, and trying all four triples the cost of a tool
-        with suppress(ParseError):
-            return google.parse(text)
-    return parse(text)
-
-
-def _parameters(function: Function, inner: Any) -> tuple[list[tuple[str, Any, Any]], list[str]]:
-    """The parameters that the model fills, and those that take the context."""
-    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-        raise TypeError("it yields. A tool returns one result.")
-    annotated = inner if inspect.isroutine(inner) or inspect.isclass(inner) else inner.__call__
-    hints = get_type_hints(annotated, include_extras=True)
-    bound = function.keywords if isinstance(function, partial) else {}
-    fields, context_names = [], []
-    for name, parameter in inspect.signature(function).parameters.items():
-        if name in bound or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            raise TypeError(f"its parameter '{name}' cannot be passed by name.")
-        kind = hints.get(name, ToolContext if name == "ctx" else Any)
-        if any(k is ToolContext or k is ReadonlyContext for k in (kind, *get_args(kind))):
-            context_names.append(name)
+async def _run(function: Any, signature: Signature, arguments: Arguments, ctx: ToolContext) -> Any:
+    call = signature.bind(function, arguments, ctx)
+    try:
+        if inspect.iscoroutinefunction(function):
+            result = _finished(await call())
         else:
-            fields.append((name, kind, parameter.default))
-    return fields, context_names
+            result = await settle(await in_thread(lambda: _finished(call())))
+    except SystemExit as error:
+        raise ToolError(repr(error)) from None
+    if not isinstance(result, AsyncIterator):
+        return result
+    items = []
+    async for item in result:
+        items.append(item)
+        if len(items) > MAX_ITEMS:
+            break
+    return drained(items)
+
+
+def _finished(result: Any) -> Any:
+    """A generator or a cursor does its work when it is read: on this thread, within the timeout."""
+    lazy = isinstance(result, Iterator) and not isinstance(result, io.IOBase)
+    return drained(result) if lazy else result
 
 
 async def in_thread(function: Callable[[], Any]) -> Any:
