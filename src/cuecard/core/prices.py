@@ -29,3 +29,13 @@ def cost_of(model_name: str, usage: Usage) -> float | None:
     except (ImportError, LookupError, ValueError):  # ValueError: counts that do not add up
         return None
     return float(price.total_price)
+
+
+def cost_of_miss(model_name: str, tokens: int, usage: Usage) -> float | None:
+    """How much more `tokens` of a call with this `usage` cost than reading them from the cache."""
+    sample = 10_000  # priced at the base rate, since `tokens` may be summed over many calls
+    unread = usage.input - usage.cache_read
+    written = min(sample, sample * usage.cache_write // unread) if unread > 0 else 0
+    paid = cost_of(model_name, Usage(sample, cache_write=written))
+    read = cost_of(model_name, Usage(sample, cache_read=sample))
+    return None if paid is None or read is None else (paid - read) * tokens / sample
