@@ -37,7 +37,7 @@ async def test_each_usual_place_is_read_with_its_source(project):
         ".cursor/rules/c.mdc": "---\ndescription:\nglobs: *.ts\nalwaysApply: true\n---\nFive.",
         "README.md": "No rule.",
     })  # fmt: skip
-    assert [(s.source, s.text) for s in await in_project().sections("rule")] == [
+    assert [(str(s.source), s.text) for s in await in_project().sections("rule")] == [
         ("AGENTS.md:3", "One {braces}."),
         ("CLAUDE.md:1", "Two."),
         (".cuecard/rules/a.md:1", "Three."),
@@ -266,7 +266,7 @@ async def test_imports_follow_cycles_once_and_leave_code_and_people_alone(projec
     write(project, {"docs/b.txt": "B."})
     run = await in_project("ok", "ok").say()
     await run.say()
-    sources = [s.source for s in await run.sections("rule")]
+    sources = [str(s.source) for s in await run.sections("rule")]
     assert sources == ["CLAUDE.md:1", "docs/my a.md:3", "docs/b.txt:1"]
     assert run.notices == ["CLAUDE.md:6: @gone.md is not imported: there is no such file."]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import yaml
 
 from cuecard.core.errors import ConfigError
-from cuecard.core.files import place, read_text
+from cuecard.core.files import Location, place, read_text
 from cuecard.core.front_matter import split_front_matter
 
 MAX_DOCUMENT = 2**20  # characters
@@ -48,10 +48,15 @@ class Document(NamedTuple):
             raise ConfigError(f"{self.at(key)}: {key} must be true or false.")
         return _FLAGS[written]
 
-    def at(self, key: str = "") -> str:
+    def at(self, key: str = "") -> Location:
         """The place of a key (the top of the file if it is missing), or of the body."""
         line = self.fields.get(_plain(key), Field("", 1)).line if key else self.line
-        return place(self.path, line)
+        return Location.of(self.path, line)
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        """The file's line for each line of the body."""
+        return tuple(range(self.line, self.line + self.body.count("\n") + 1))
 
 
 def _plain(key: str) -> str:

@@ -57,4 +57,4 @@ class FolderPromptManager(BasePromptManager):
 
 def _template(file: Path, scan: Scan) -> Template:
     document = scan.named(file)
-    return Template(document.body, document.at())
+    return Template(document.body, document.at(), lines=document.lines)

@@ -12,7 +12,7 @@ from wcmatch import glob
 from cuecard.context.documents import Document
 from cuecard.context.scanning import AGENT_FOLDERS, Scan, real
 from cuecard.core.errors import ConfigError, did_you_mean
-from cuecard.core.files import place
+from cuecard.core.files import Location, place
 from cuecard.core.prompts import Section
 
 PROJECT_FILES = ("agents.md", "claude.md", "claude.local.md", ".cursorrules")
@@ -87,14 +87,14 @@ def _rule(scan: Scan, base: Path, under: str, document: Document) -> Rule:
     if patterns or (under and always):
         matching = f" matching {', '.join(patterns)}" if patterns else ""
         inside = f" in {under}/" if under else ""
-        at = document.at(keys[0]) if patterns else place(path)
+        at = document.at(keys[0]) if patterns else Location.of(path)
         heading = Section("rule", at, f"## Rules for files{matching}{inside}")
         return rule(always=False, heading=heading, matches=_matcher(patterns or ["**"], at))
     entry = None
     if not always and (description := document.text("description")):
         entry = Section("rules", document.at("description"), f"- {name}: {description}")
     return rule(
-        always=always, heading=Section("rule", place(path), f"## Rule: {name}"), entry=entry
+        always=always, heading=Section("rule", Location.of(path), f"## Rule: {name}"), entry=entry
     )
 
 
@@ -110,7 +110,7 @@ def _patterns(document: Document, key: str) -> list[str]:
     return [pattern for pattern in found if pattern not in ("", "null", "~")]
 
 
-def _matcher(patterns: list[str], at: str) -> Callable[[str], bool]:
+def _matcher(patterns: list[str], at: Location) -> Callable[[str], bool]:
     """A pattern with no slash holds at any depth, and one for a folder holds for its files."""
     bare = [re.sub(r"^(!?)\.?/|/$", r"\1", pattern) for pattern in patterns]
     try:
@@ -140,6 +140,8 @@ def _sections(scan: Scan, document: Document, seen: set[Path], depth: int = 0) -
             problem = "there is no such file"
         elif not scan.within(target):
             problem = "it is outside the project. To use it, name it as a rule yourself"
+        elif reason := scan.why_private(target):
+            problem = f"it is {reason}. To use it, name it as a rule yourself"
         elif depth == MAX_IMPORT_DEPTH:
             problem = f"imports go at most {MAX_IMPORT_DEPTH} deep"
         elif (target := real(target)) not in seen:
@@ -151,5 +153,6 @@ def _sections(scan: Scan, document: Document, seen: set[Path], depth: int = 0) -
         if lines[index].strip() == match[0]:
             lines[index] = ""
     start = next((i for i, line in enumerate(lines) if line.strip()), 0)
-    own = Section("rule", place(document.path, document.line + start), "\n".join(lines).strip())
+    text, at = "\n".join(lines).strip(), Location.of(document.path, document.line + start)
+    own = Section("rule", at, text, lines=document.lines[start : start + text.count("\n") + 1])
     return [own, *imported] if own.text else imported

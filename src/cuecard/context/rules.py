@@ -2,12 +2,12 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Self
 
-from cuecard.context.base import Parts, Source
 from cuecard.context.files import mentions
 from cuecard.context.notices import report_once
 from cuecard.context.rule_files import PROJECT_FILES, Rule, named_rules, project_rules
@@ -21,9 +21,10 @@ from cuecard.context.scanning import (
     up_to_repository,
 )
 from cuecard.core.errors import ToolError, did_you_mean
-from cuecard.core.files import place
+from cuecard.core.files import Location, place
 from cuecard.core.messages import AssistantMessage
 from cuecard.core.prompts import Section
+from cuecard.extensions.base import Extension, Parts
 from cuecard.tools.base import Arguments, Tool, ToolContext
 from cuecard.tools.function import tool
 
@@ -33,7 +34,7 @@ _PATH_ARGUMENT = re.compile(
 )
 _ON_REQUEST = Section(
     "rules",
-    "cuecard/context/rules.py",
+    Location("cuecard/context/rules.py", sys._getframe().f_lineno + 1),
     "When one of these rules bears on the task, read it with load_rule first:",
 )
 
@@ -96,14 +97,14 @@ def _relative(paths: set[Path], base: Path) -> list[str]:
     return [path.as_posix() if path.name else "*" for path in inside]
 
 
-def _rules(origin: _Named | _Project, context: ToolContext, folders: list[Path]) -> Iterator[Rule]:
+def _rules(origin: _Named | _Project, ctx: ToolContext, folders: list[Path]) -> Iterator[Rule]:
     for watched in origin.watched(folders):
         rules, problems = watched.get()
-        report_once(context, "rule", problems)
+        report_once(ctx, "rule", problems)
         yield from rules
 
 
-class Rules(Source):
+class Rules(Extension):
     """Rule files and folders, or other `Rules`. Edits to the files count from the next call."""
 
     def __init__(self, items: "Iterable[str | os.PathLike[str] | Rules]" = ()) -> None:
@@ -124,18 +125,23 @@ class Rules(Source):
         rules._origins += [_Project(folder, {chain[0]}) for folder in reversed(chain)]
         return rules
 
-    def _known(self, context: ToolContext) -> list[Rule]:
-        folders = [Path(folder) for folder in context.notes.get("rule_folders", ())]
-        return [rule for origin in self._origins for rule in _rules(origin, context, folders)]
+    def conditional(self) -> list[Section]:
+        """The text of the rules that join a prompt only once they are needed."""
+        rules = [r for origin in self._origins for w in origin.watched([]) for r in w.get()[0]]
+        return [s for rule in rules if not rule.always for s in (rule.heading, *rule.sections)]
 
-    async def contribute(self, context: ToolContext, parts: Parts) -> None:
-        rules, joined = self._known(context), _joined(context)
+    def _known(self, ctx: ToolContext) -> list[Rule]:
+        folders = [Path(folder) for folder in ctx.notes.get("rule_folders", ())]
+        return [rule for origin in self._origins for rule in _rules(origin, ctx, folders)]
+
+    async def contribute(self, ctx: ToolContext, parts: Parts) -> None:
+        rules, joined = self._known(ctx), _joined(ctx)
         always = _unique(section for rule in rules if rule.always for section in rule.sections)
         parts.rules += always.values()
-        mentioned, shown = mentions(context), set[tuple[str, str]]()
+        mentioned, shown = mentions(ctx), set[tuple[str, str]]()
         for rule in rules:
             if rule.name in mentioned:
-                _join(context, rule)
+                _join(ctx, rule)
             if rule.key not in joined:
                 continue
             # The same words for other paths are another rule.
@@ -162,20 +168,20 @@ class Rules(Source):
                 _join(ctx, rule)
         return "The rule is now in your instructions."
 
-    def hold(self, context: ToolContext, tool: Tool, arguments: Arguments) -> str | None:
+    def hold(self, ctx: ToolContext, tool: Tool, arguments: Arguments) -> str | None:
         if not (given := list(_paths(tool, arguments))):
             return None
-        asked_at, unread = _asked_at(context), []
+        asked_at, unread = _asked_at(ctx), []
         for origin in self._origins:
             paths = [top / os.path.expanduser(path) for top in origin.workdirs for path in given]
             touched = {form(path) for path in paths for form in (absolute, real)}
             folders = [f for path in touched for f in (path, *path.parents) if os.path.isdir(f)]
             relative = cache(partial(origin.relative, touched))
-            for rule in _rules(origin, context, folders):
-                context.notes.setdefault("rule_folders", {})[str(rule.base)] = True
+            for rule in _rules(origin, ctx, folders):
+                ctx.notes.setdefault("rule_folders", {})[str(rule.base)] = True
                 applies = rule.matches and any(map(rule.matches, relative(rule.base)))
-                if applies and rule.sections and _join(context, rule) > asked_at:
-                    unread.append(rule.sections[0].source)
+                if applies and rule.sections and _join(ctx, rule) > asked_at:
+                    unread.append(str(rule.sections[0].source))
         if tool.read_only or not unread:
             return None
         return (
@@ -199,22 +205,22 @@ def _is_project(path: Path) -> bool:
     return not {*PROJECT_FILES, *AGENT_FOLDERS, ".git"}.isdisjoint(map(str.lower, os.listdir(path)))
 
 
-def _joined(context: ToolContext) -> dict[str, int]:
+def _joined(ctx: ToolContext) -> dict[str, int]:
     """The length of the history when each rule joined, by its key."""
-    joined: dict[str, int] = context.notes.setdefault("rules", {})
+    joined: dict[str, int] = ctx.notes.setdefault("rules", {})
     return joined
 
 
-def _join(context: ToolContext, rule: Rule) -> int:
-    return _joined(context).setdefault(rule.key, len(context.session.messages))
+def _join(ctx: ToolContext, rule: Rule) -> int:
+    return _joined(ctx).setdefault(rule.key, len(ctx.session.messages))
 
 
-def _asked_at(context: ToolContext) -> int:
+def _asked_at(ctx: ToolContext) -> int:
     """Where the model made this call. It had seen only the rules that had joined by then."""
-    messages = context.session.messages
+    messages = ctx.session.messages
     for index in reversed(range(len(messages))):
         if isinstance(message := messages[index], AssistantMessage) and any(
-            call.id == context.call_id for call in message.calls
+            call.id == ctx.call_id for call in message.calls
         ):
             return index
     return len(messages) - 1

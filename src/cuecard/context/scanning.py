@@ -71,6 +71,12 @@ class Scan:
         target = real(path)
         return not self._bounds or any(target.is_relative_to(bound) for bound in self._bounds)
 
+    def why_private(self, path: Path) -> str | None:
+        from cuecard.core.private_files import why_private
+
+        around = [bound for bound in self._bounds if real(path).is_relative_to(bound)]
+        return why_private(path, max(around, key=lambda b: len(b.parts))) if around else None
+
     def _admits(self, path: Path) -> bool:
         if not self.exists(path):
             self.problems.append(f"{place(path, 1)}: is a link that leads nowhere.")
@@ -110,7 +116,14 @@ class Scan:
     def read(self, path: Path, parse: Callable[[Document], T]) -> T | None:
         """What `parse` makes of a file that was found. If it cannot be used, that is noted."""
         try:
-            return parse(self.named(path)) if self._admits(path) else None
+            if not self._admits(path):
+                return None
+            if reason := self.why_private(path):
+                raise ConfigError(
+                    f"{place(path, 1)}: is {reason}, or links to a file that is. "
+                    "To use it, name it yourself."
+                )
+            return parse(self.named(path))
         except ConfigError as error:
             self.problems.append(f"{error} The file is not used.")
             return None

@@ -44,6 +44,7 @@ def split_docstring(text: str, names: Collection[str]) -> tuple[str, dict[str, s
             said = inspect.cleandoc("\n".join([entry["text"], *lines[start:at]])).strip()
             if entry["kind"] and not _is_bare_type(entry["kind"]):
                 said = f"({entry['kind']}) {said}".strip()
+            heading = heading if margin else []  # nothing is indented under it
             entries[entry["name"]] = f"{entries.get(entry['name'], '')} {said}".strip()
         elif words:
             kept += [*heading, line]

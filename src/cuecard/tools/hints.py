@@ -130,8 +130,6 @@ def unwrap(kind: Any) -> tuple[Any, tuple[Any, ...]]:
             kind, metadata = kind.__origin__, (*kind.__metadata__, *metadata)
         elif origin in (Final, Required, NotRequired) or _is_named(origin, "ReadOnly"):
             kind = get_args(kind)[0]
-        elif isinstance(kind, dataclasses.InitVar):
-            kind = kind.type
         elif isinstance(kind, TypeVar):
             limits = kind.__constraints__
             kind = kind.__bound__ or (Union[limits] if limits else Any)  # noqa: UP007
@@ -215,7 +213,10 @@ def fields_of(kind: Any) -> list[Field] | None:
         keys = zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True)
         fields = [field_of(parameters[name], hints[name])._replace(key=key) for name, key in keys]
     elif any(hasattr(cls, mark) for mark in ("__dataclass_fields__", "__attrs_attrs__", "_fields")):
-        hints = _class_hints(kind)
+        hints = {
+            name: hint.type if isinstance(hint, dataclasses.InitVar) else hint
+            for name, hint in _class_hints(kind).items()
+        }
         fields = [
             field_of(parameter, hints.get(name, hints.get(f"_{name}", Any)))
             for name, parameter in inspect.signature(cls).parameters.items()

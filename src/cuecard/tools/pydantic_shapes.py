@@ -5,6 +5,7 @@ know, so that a bad value for one member of a union passes as another. So each r
 by a type that pydantic validates, and the real one is built from that.
 """
 
+import datetime as dt
 import inspect
 import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ from cuecard.tools.results import with_default
 
 _BOUNDS = {"gt": "After", "ge": "Not before", "lt": "Before", "le": "Not after"}
 _LIMITS = (*_BOUNDS, "multiple_of", "min_length", "max_length", "title", "examples")
+_FROM_NUMBERS = bool, dt.date, dt.datetime, dt.time, dt.timedelta  # to a lax pydantic
 MAX_PROBLEMS = 10  # that a model is told of at once
 
 Codec = tuple[Schema, Callable[[bytes], Any]]
@@ -100,7 +102,7 @@ class _Translator:
             any(hints.prose(note) or hints.meta_of(note) for note in metadata)
             or bare in self._closed
             or (hints.fields_of(bare) is not None and not _validates_itself(bare))
-            or (hints.is_union(bare) and bool in get_args(bare))
+            or _mixes_numbers(bare)
             or (get_origin(bare) or bare) in (Iterable, Iterator, Generator, Collection)
             or _plain_base(bare)
             for bare, metadata in hints.walk(kind)
@@ -121,8 +123,8 @@ class _Translator:
         return origin[tuple(map(self.translate, arguments))] if origin else kind
 
     def _member(self, kind: Any) -> Any:
-        if kind is bool:  # or a 0 that another member refuses would pass as False
-            return pydantic.StrictBool
+        if kind in _FROM_NUMBERS:  # or a 0 that another member refuses would pass as False
+            return Annotated[kind, pydantic.Strict()]
         bare = hints.unwrap(kind)[0]
         label = [pydantic.Tag(bare.__name__)] if hints.fields_of(bare) is not None else []
         own = any(isinstance(note, pydantic.Tag) for note in hints.unwrap(kind)[1])
@@ -211,6 +213,11 @@ def _rivals(kind: Any) -> Iterator[Any]:
         ]
         if sum(map(bool, held)) > 1:
             yield from (record for records in held for record in records)
+
+
+def _mixes_numbers(kind: Any) -> bool:
+    members = [hints.unwrap(each)[0] for each in get_args(kind) if hints.is_union(kind)]
+    return any(m in _FROM_NUMBERS for m in members) and any(m in (int, float) for m in members)
 
 
 def _validates_itself(kind: Any) -> bool:

@@ -47,8 +47,18 @@ def output_of(value: Any) -> ToolOutput:
         raise ToolError(f"The tool ran, but its result cannot be sent: {why}.") from error
     if text.startswith('"'):  # a date, an enum member, a path, bytes
         text = json.loads(text)
-    images = tuple([each for each in writer.media if isinstance(each, Image)])
-    return ToolOutput(text, images, tuple([each for each in writer.media if isinstance(each, Pdf)]))
+    return output_with(text, writer.media)
+
+
+def output_with(text: str, media: list[Image | Pdf]) -> ToolOutput:
+    images = tuple([each for each in media if isinstance(each, Image)])
+    return ToolOutput(text, images, tuple([each for each in media if isinstance(each, Pdf)]))
+
+
+def label_of(media: list[Image | Pdf]) -> str:
+    """What stands in the text for the last of these."""
+    number = sum(type(each) is type(media[-1]) for each in media)
+    return f"[{'image' if isinstance(media[-1], Image) else 'PDF'} {number}]"
 
 
 def json_of(value: Any, *, aliases: bool = True) -> str:
@@ -121,8 +131,7 @@ class _Writer:
     def _binary(self, value: Any) -> str:
         if found := value if isinstance(value, Image | Pdf) else media_of(bytes(value)):
             self.media.append(found)
-            number = sum(type(each) is type(found) for each in self.media)
-            return f"[{'image' if isinstance(found, Image) else 'PDF'} {number}]"
+            return label_of(self.media)
         try:
             return bytes(value).decode()
         except UnicodeDecodeError:

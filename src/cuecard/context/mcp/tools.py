@@ -1,22 +1,29 @@
 """The tools of MCP servers as an agent's own, and the instructions that those servers publish."""
 
 import asyncio
+import base64
+import json
 import re
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
+import msgspec
 from msgspec.structs import replace
 
-from cuecard.context.base import Parts, Source
 from cuecard.context.mcp.config import Server, read_servers
 from cuecard.context.mcp.connection import McpError, all_pages, connection_to, text_of
 from cuecard.context.notices import report_once
 from cuecard.core.errors import ToolError
+from cuecard.core.messages import Image, Pdf
 from cuecard.core.prompts import Section
 from cuecard.core.state import to_text
-from cuecard.tools.base import Arguments, Tool, ToolContext, ToolInterruptedError
+from cuecard.extensions.base import Extension, Parts
+from cuecard.tools.base import Arguments, Tool, ToolContext, ToolInterruptedError, ToolOutput
+from cuecard.tools.results import label_of, media_of, output_with
+from cuecard.tools.shapes import lenient_shape
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -27,7 +34,7 @@ class _Offer(NamedTuple):
     instructions: str
 
 
-class McpServers(Source):
+class McpServers(Extension):
     """The usual `mcpServers` mapping, or the path of a JSON file with one.
 
     `confirm` and `prefix` turn those keys on for every entry.
@@ -41,10 +48,10 @@ class McpServers(Source):
         ]
         self._last: tuple[list[_Offer], list[Tool], list[Section]] = [], [], []
 
-    async def contribute(self, context: ToolContext, parts: Parts) -> None:
+    async def contribute(self, ctx: ToolContext, parts: Parts) -> None:
         for server in self._servers:
-            report_once(context, "mcp", server.problems)
-        warn = partial(context.notice, "mcp")
+            report_once(ctx, "mcp", server.problems)
+        warn = partial(ctx.notice, "mcp")
         offers = await asyncio.gather(
             *[connection_to(server).recall("tools", _offer, warn) for server in self._servers]
         )
@@ -94,7 +101,7 @@ def _portable(name: str) -> str:
 
 
 def _tool(name: str, server: Server, offered: "types.Tool") -> Tool:
-    async def run(arguments: Arguments, context: ToolContext) -> str:
+    async def run(arguments: Arguments, context: ToolContext) -> str | ToolOutput:
         try:
             result = await connection_to(server).ask(
                 lambda client: client.call_tool(offered.name, arguments), repeatable=False
@@ -104,17 +111,49 @@ def _tool(name: str, server: Server, offered: "types.Tool") -> Tool:
                 caution = "The call was interrupted. It may have had effects."
                 raise ToolInterruptedError(f"{error} {caution}") from None
             raise ToolError(str(error)) from None
-        text = "\n".join(map(text_of, result.content)) or to_text(result.structured_content)
+        output = _output(result)
         if result.is_error:
-            raise ToolError(text or "the tool failed, and did not say why.")
-        return text
+            raise ToolError(output.text or "the tool failed, and did not say why.")
+        return output if output.images or output.pdfs else output.text
 
+    schema = {"type": "object", "properties": {}} | offered.input_schema
     return Tool(
         name=name,
         description=offered.description or offered.title or "",
-        parameters={"type": "object", "properties": {}} | offered.input_schema,
+        parameters=schema,
+        parse=lenient_shape(schema, msgspec.json.Decoder(Arguments).decode).parse,
         run=run,
         confirm=server.confirm,
         read_only=bool(offered.annotations and offered.annotations.read_only_hint),
         source=f"MCP server '{server.name}'",
     )
+
+
+def _output(result: "types.CallToolResult") -> ToolOutput:
+    texts: list[str] = []
+    media: list[Image | Pdf] = []
+    for block in result.content:
+        resource = getattr(block, "resource", None)
+        encoded = getattr(block, "data", None) or getattr(resource, "blob", "")
+        text = text_of(block)
+        with suppress(ValueError):  # audio and the like keep the label that says what they are
+            data = base64.b64decode(encoded)
+            if found := media_of(data):
+                media.append(found)
+                text = label_of(media)
+            elif data and resource:
+                text = data.decode()
+        texts.append(text)
+    if (data := result.structured_content) is not None and not _repeats(data, texts):
+        texts.append(to_text(data))
+    return output_with("\n".join(texts), media)
+
+
+def _repeats(data: Any, texts: list[str]) -> bool:
+    """Servers are meant to send structured content as text too, and some wrap it in "result"."""
+    values: list[Any] = list(texts)
+    for index, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[index] = json.loads(text)
+    forms = [*texts, *values, texts, values]
+    return data in forms or data in [{"result": form} for form in forms]
