@@ -27,7 +27,9 @@ async def test_the_body_is_loaded_on_demand_as_a_section_and_outlasts_compaction
     assert [prompt.count("Use {pdftk}.") for prompt in run.prompts] == [0, 1, 1, 1, 0, 1]
     assert "refs/FORMS.md" in run.results[0].result and "pdftk" not in run.results[0].result
     assert run.results[2].result == "Fields."
-    assert [section.source for section in await run.sections("skill")] == ["skills/pdf/SKILL.md:6"]
+    assert [str(section.source) for section in await run.sections("skill")] == [
+        "skills/pdf/SKILL.md:6"
+    ]
 
 
 async def test_36_skills_with_long_descriptions_are_all_offered(project):

@@ -36,7 +36,7 @@ async def test_a_string_keeps_the_preset_and_explain_matches_the_run():
         "instruction",
         "Call me Alex.",
     )
-    assert "test_instructions.py:" in explained.sections[-1].source
+    assert "test_instructions.py:" in str(explained.sections[-1].source)
 
 
 async def test_a_tools_change_shows_in_the_very_next_call_and_old_values_do_not():
@@ -119,7 +119,7 @@ async def test_presets_by_member_and_value_and_a_typo():
         await Runner(Agent("a", SystemPromptConfig("minimal", "Only"))).explain()
     ).text == "Only"
     review = await Runner(Agent("a", SystemPromptConfig(SystemPromptPreset.REVIEW, "x"))).explain()
-    assert "review.md" in review.sections[0].source
+    assert "review.md" in str(review.sections[0].source)
     with pytest.raises(ConfigError, match="Did you mean 'review'"):
         Runner(Agent("a", SystemPromptConfig("reveiw")))
 
@@ -282,7 +282,7 @@ class TestSuffix:
 
 
 async def test_a_changing_time_is_fresh_and_the_prefix_survives_a_restart(tmp_path):
-    agent = Agent("a", "It is {time}.\nBe kind.")
+    agent = Agent("a", "Be kind.", guidance="It is {time}.")
     requests = []
     for hour in range(4):
         store = SqliteSessionService(tmp_path / "s.db")

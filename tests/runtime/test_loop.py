@@ -10,7 +10,16 @@ import msgspec
 import pydantic
 import pytest
 
-from cuecard import Agent, Model, ModelSettings, Runner, SystemPromptConfig, ToolContext, tool
+from cuecard import (
+    Agent,
+    Extension,
+    Model,
+    ModelSettings,
+    Runner,
+    SystemPromptConfig,
+    ToolContext,
+    tool,
+)
 from cuecard.core import errors
 from cuecard.core.messages import ToolCall
 from cuecard.models import Reply
@@ -51,7 +60,8 @@ async def test_only_answer_text_has_content():
 
 async def test_text_before_a_call_is_a_paragraph_of_its_own():
     runner, _ = scripted(Agent("a", tools=[add]), ["Adding.", call("add", a=1, b=2)], "3")
-    assert await runner.run("Hi") == "Adding.\n\n3"
+    turn = await runner.run_turn("Hi")
+    assert (turn.output, turn.text) == ("3", "Adding.\n\n3")
 
 
 async def test_calls_run_side_by_side_and_are_stored_in_order():
@@ -74,7 +84,7 @@ async def test_calls_run_side_by_side_and_are_stored_in_order():
         (call("add", a=1, b=2, c=3), "not_started", "`c`"),
         (ToolCall("1", "add", '{"a": '), "not_started", "invalid arguments"),
         (call("ad"), "not_started", "Did you mean 'add'"),
-        (call("fail"), "failed", "KeyError: 'gone'"),
+        (call("fail"), "failed", "failed with KeyError."),
         (call("leave"), "failed", "SystemExit"),
         (call("quit"), "failed", "SystemExit"),
         (call("hang"), "interrupted", "may have had effects"),
@@ -126,14 +136,15 @@ async def test_the_context_has_deps_a_call_id_and_state_that_can_change_in_place
     assert (await stored(runner)).state == {"cart": ["tea"]}
 
 
-async def test_a_value_spoilt_in_place_fails_the_turn_and_not_the_session():
+async def test_a_value_spoilt_in_place_fails_its_call_and_not_the_session():
     def spoil(ctx):
         ctx.state["cart"].append(object())
 
     runner, model = scripted(Agent("a", tools=[spoil]), call("spoil"), "ok")
-    with pytest.raises(errors.StateError, match="cart"):
-        await collect(runner, state={"cart": []})
-    assert answer(await collect(runner)) == "ok"
+    [result] = of_type(await collect(runner, state={"cart": []}), "tool_result")
+    assert result.status == "failed"
+    assert "'cart' cannot be stored" in result.result
+    assert (await stored(runner)).state == {"cart": []}
     assert_well_formed(model.requests[-1].messages)
 
 
@@ -261,7 +272,7 @@ async def test_the_fallback_takes_over_on_an_outage_only():
 
 async def test_a_rejected_layout_is_rewritten():
     steps = ["1", errors.LayoutRejectedError("no"), "2"]
-    runner, model = scripted(Agent("a", "N is {n}."), *steps, late_system=True)
+    runner, model = scripted(Agent("a", guidance="N is {n}."), *steps, late_system=True)
     await collect(runner, state={"n": 1})
     assert answer(await collect(runner, state={"n": 2})) == "2"
     assert [bool(r.late) for r in model.requests] == [False, True, False]
@@ -300,7 +311,7 @@ async def test_after_a_cancel_each_call_has_a_truthful_result(tmp_path):
     runner, model = scripted(agent, [call("quick"), call("slow"), call("add", a=1, b=1)], "ok")
     task = asyncio.create_task(runner.run("Hi", session_id="s"))
     await written.wait()
-    assert (await stored(runner)).messages[-1].calls, "a call is stored before it runs"
+    assert (await stored(runner)).messages[1].calls, "a call is stored before it runs"
     task.cancel()
     await asyncio.wait([task])
     await collect(runner)
@@ -408,11 +419,11 @@ async def test_a_failed_save_leaves_no_gap_in_the_history(failing):
         async def lease(self, key):
             async with super().lease(key) as real:
 
-                async def save(*changes):
+                async def save(*changes, **more):
                     self.saves += 1
                     if self.saves == failing:
                         raise errors.SessionError("disk full")
-                    await real.save(*changes)
+                    return await real.save(*changes, **more)
 
                 yield SimpleNamespace(
                     messages=real.messages, state=real.state, progress=real.progress, save=save
@@ -469,7 +480,9 @@ async def test_a_retry_notice_does_not_quote_one_off_text(caplog):
         lambda: Agent("a", variables={"n": 0}),
         lambda: Agent("a", settings={"seed": 1}),
         lambda: tool(add, when=False),
-        lambda: tool(Halting("cut").stream),
+        lambda: Agent("a", guidance=[3]),
+        lambda: Agent("a", placement="last"),
+        lambda: Agent("a", extensions=[Extension]),
         lambda: Runner("agent.yaml"),
         lambda: Runner(Agent("a"), session_service="s.db"),
     ],

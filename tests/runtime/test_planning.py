@@ -151,9 +151,9 @@ async def test_a_staged_run_goes_through_its_phases_and_shows_only_the_response(
     assert answer(events) == "Answer"
     expected = ["reason", *["task_execution"] * 3, "review", "task_execution", "review", "response"]
     assert phases(events) == expected
-    assert [e.record.prompt.sections[0].source.split("/")[-1] for e in of_type(events, "call")] == [
-        f"{phase}.md:1" for phase in expected
-    ]
+    assert [
+        e.record.prompt.sections[0].source.file.split("/")[-1] for e in of_type(events, "call")
+    ] == [f"{phase}.md" for phase in expected]
     for request in model.requests:
         assert "APPEND" in told(request)
         assert told(request).endswith("END")

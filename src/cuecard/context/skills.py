@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from cuecard.context.base import Parts, Source
 from cuecard.context.documents import Document
 from cuecard.context.files import mentions
 from cuecard.context.notices import report_once
@@ -21,8 +20,9 @@ from cuecard.context.scanning import (
     up_to_repository,
 )
 from cuecard.core.errors import ConfigError, ToolError, did_you_mean
-from cuecard.core.files import place, read_text
+from cuecard.core.files import Location, place, read_text
 from cuecard.core.prompts import Section
+from cuecard.extensions.base import Extension, Parts
 from cuecard.tools.base import ToolContext
 from cuecard.tools.function import tool
 
@@ -31,7 +31,7 @@ MAX_DEPTH = 4  # of folders that group skills
 _LIMITS = {"name": 64, "description": 1024, "compatibility": 500}
 _LEAD = Section(
     "skills",
-    "cuecard/context/skills.py",
+    Location("cuecard/context/skills.py"),
     "When one of these skills fits the task, call load_skill and follow it:",
 )
 
@@ -43,7 +43,7 @@ class Skill(NamedTuple):
     body: Section
 
 
-class Skills(Source):
+class Skills(Extension):
     """Skills, folders of them, or other `Skills`. Edits to the files count from the next call."""
 
     def __init__(self, folders: "Iterable[str | os.PathLike[str] | Skills]" = ()) -> None:
@@ -69,6 +69,14 @@ class Skills(Source):
         skills = cls()
         skills._origins += [Watched(partial(find, top), top) for top in up_to_repository(root)]
         return skills
+
+    def bodies(self) -> list[Section]:
+        """The text of every skill, loaded or not."""
+        return [skill.body for origin in self._origins for skill in origin.get()[0]]
+
+    def fingerprint(self) -> tuple[str, ...]:
+        skills = [skill for origin in self._origins for skill in origin.get()[0]]
+        return tuple([part.text for skill in skills for part in (skill.entry, skill.body) if part])
 
     def _known(self, context: ToolContext) -> dict[str, Skill]:
         known: dict[str, Skill] = {}
@@ -115,10 +123,13 @@ class Skills(Source):
             name: The skill's name.
             path: Relative to the skill's folder.
         """
+        from cuecard.core.private_files import why_private
+
         folder = real(self._skill(ctx, name).folder)
         inside = (file := real(folder / path)).is_relative_to(folder) and file.is_file()
         # Hidden files are not listed either: a .env beside a skill's scripts holds their keys.
-        if not inside or any(part.startswith(".") for part in file.relative_to(folder).parts):
+        hidden = inside and any(part.startswith(".") for part in file.relative_to(folder).parts)
+        if not inside or hidden or why_private(file, folder):
             raise ToolError(f"skill '{name}' has no file '{path}'.")
         try:
             return read_text(file)
@@ -182,5 +193,9 @@ def _skill(scan: Scan, document: Document) -> Skill:
     scan.problems += [f"{document.at(key)}: a skill's {key} {why}." for key, why in breaches]
     entry = Section("skills", document.at("description"), f"- {name}: {values['description']}")
     manual = document.flag("disable-model-invocation")
-    body = Section("skill", document.at(), f"## Skill: {name}\n{document.body}".rstrip())
+    text, lines = (
+        f"## Skill: {name}\n{document.body}".rstrip(),
+        (document.at("name").line, *document.lines),
+    )
+    body = Section("skill", document.at(), text, lines=lines)
     return Skill(name, folder, None if manual else entry, body)

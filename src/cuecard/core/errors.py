@@ -52,12 +52,18 @@ class AnswerError(CuecardError):
     """The model kept giving answers that did not pass their check."""
 
 
+class InputRefusedError(AnswerError):
+    """`check_input` refused the message, with these words, so there is no typed answer."""
+
+
 class ToolError(CuecardError):
     """A tool call failed. The model is given the message."""
 
 
 class ModelError(CuecardError):
     """A model call failed, and trying it again will not help."""
+
+    storable = ""  # set by the loop: the message, unless that could quote one-off text
 
 
 class ModelUnavailableError(ModelError):

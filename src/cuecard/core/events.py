@@ -169,7 +169,7 @@ class CallEvent(Event, frozen=True, tag="call"):
 class Branch(Struct, frozen=True):
     """A way that a conversation can go, for graphs and coverage."""
 
-    kind: Literal["transition", "delegation", "guard", "condition"]
+    kind: Literal["transition", "delegation", "guard", "condition", "action"]
     agent: str
     label: str  # the target agent, the guarded tool, or the condition's text
     source: Source = ""

@@ -39,6 +39,8 @@ class InnerCall(_Fact, frozen=True, tag="call"):
     arguments: str  # JSON text
     status: ToolStatus
     result: str  # text as it is, any other value as JSON
+    changed: dict[str, Any] = {}  # what it wrote to the state
+    removed: tuple[str, ...] = ()
 
 
 class Decision(_Fact, frozen=True, tag="decision"):
@@ -76,6 +78,8 @@ class Ending(_Fact, frozen=True, tag="ending"):
     status: Literal["failed", "cancelled", "refused"]
     error: str = ""
     request: str = ""  # the user's words, if the message was not kept
+    version: str = ""
+    time: float = 0.0
 
 
 Fact = StateChange | InnerCall | Decision | Routing | Draft | Summary | Ending

@@ -89,6 +89,7 @@ class Usage(Struct, frozen=True):
     output: int = 0  # includes reasoning
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_long: int = 0  # the part of that with the longer lifetime, which costs more
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -96,6 +97,7 @@ class Usage(Struct, frozen=True):
             self.output + other.output,
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
+            self.cache_write_long + other.cache_write_long,
         )
 
     @property

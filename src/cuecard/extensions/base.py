@@ -26,6 +26,7 @@ class Parts(Struct):
     hidden: set[str] = set()  # the names of tools to withhold from this call,
     only: set[str] | None = None  # or of the only ones to offer
     preset: str = ""  # in place of "reason", for an agent that has chosen none
+    phased: bool = False  # the turn has phases, and a chosen preset holds only in its own
     quiet: bool = False  # the reply is not streamed, since `before_answer` may turn it down
     working: bool = False  # nor is it held to the answer's schema
 
@@ -102,6 +103,10 @@ class Extension:
     async def review(self, ctx: ToolContext, answer: Any) -> Any:
         """Like `check_answer`. An extension that overrides this holds each answer back."""
         return None
+
+    def fingerprint(self) -> tuple[str, ...]:
+        """The texts that it adds, before any value is filled in, for the prompt's version."""
+        return ()
 
     def wrap_turn(self, ctx: ToolContext) -> AbstractContextManager[object]:
         """Entered around the whole of a run that begins with this extension in force."""

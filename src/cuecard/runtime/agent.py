@@ -5,30 +5,36 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, get_args
 
 import msgspec
 
 from cuecard.core.errors import ConfigError, StateError
 from cuecard.core.events import Branch
-from cuecard.core.files import Source, place
+from cuecard.core.files import Location, Source
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.prompts import Placement, Section
 from cuecard.core.state import to_text
-from cuecard.extensions.base import Retry as Retry
+from cuecard.extensions.base import Extension, Retry
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import (
     BasePromptManager,
+    Deps,
     InstructionProvider,
     PromptText,
-    ReadonlyContext,
     SystemPromptConfig,
 )
 from cuecard.prompt.template import Template
-from cuecard.tools.base import Tool, ToolContext
+from cuecard.tools.base import Answers, Output, Tool, ToolContext
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 PathLike = str | os.PathLike[str]
-Hook = Callable[[ToolContext], MaybeAwaitable[object]]
+Hook = Callable[[ToolContext[Deps]], MaybeAwaitable[object]]
+InputCheck = Callable[[ToolContext[Deps], str], MaybeAwaitable[str | None]]
+Guidance = str | Template | Section | Callable[[ToolContext[Deps]], MaybeAwaitable[PromptText]]
+_HOOKS = ("memory", "check_input", "before_reasoning", "check_answer", "after_reasoning")
 
 
 @dataclass(frozen=True)
@@ -52,43 +58,52 @@ class Variable:
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
+class Agent(Answers[Output], Generic[Deps, Output]):
     """Only `name` is required. One agent serves any number of sessions at once."""
 
     name: str
-    instruction: str | Template | Section | InstructionProvider | SystemPromptConfig | None = None
+    instruction: (
+        str | Template | Section | InstructionProvider[Deps] | SystemPromptConfig | None
+    ) = None
     description: str = ""  # tells other agents when to hand over to this one
     model: str | Model | None = None
-    tools: Sequence["Callable[..., Any] | Tool | Agent"] = ()  # an agent here is delegated to
-    sub_agents: Sequence["Agent"] = ()
+    tools: Sequence["Callable[..., Any] | Tool | AnyAgent"] = ()  # an agent here is delegated to
+    sub_agents: Sequence["AnyAgent"] = ()
     _: KW_ONLY
+    deps_type: type[Deps] | None = None  # of the `deps` that each run must be given
+    extensions: Sequence[Extension] = ()
     # The prompt
+    guidance: Guidance[Deps] | Sequence[Guidance[Deps]] | None = None  # what differs or changes
+    placement: Placement | None = None  # "auto", unless an agent above it has chosen another
     prompt_manager: BasePromptManager | None = None
     prompt_server: Any = None  # an MCP server for presets: a URL, a command or its JSON entry
-    memory: Callable[[ReadonlyContext], MaybeAwaitable[PromptText]] | None = None
+    memory: InstructionProvider[Deps] | None = None
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    # Shorthand for extensions
     planning: bool = False
     staged: bool = False
     skills: Sequence[Any] = ()  # folders, or ready `Skills`
     rules: Sequence[Any] = ()  # files and folders, or ready `Rules`
     mcp_servers: Any = None  # the usual `mcpServers` mapping, or the path of a JSON file with one
-    guidance: Callable[[ToolContext], MaybeAwaitable[PromptText]] | None = None  # before each call
-    placement: Placement = "auto"
-    variables: Mapping[str, Variable] = field(default_factory=dict)
+    fallback_model: str | Model | None = None
     # The model and its answer
     settings: ModelSettings | None = None
-    fallback_model: str | Model | None = None
-    output_type: Any = None
-    before_reasoning: Hook | None = None  # each time that the agent is entered
-    check_answer: Callable[[ToolContext, str], MaybeAwaitable[str | Retry | None]] | None = None
-    after_reasoning: Hook | None = None  # after its answer
+    output_type: "TypeForm[Output] | Mapping[str, Any] | None" = None
+    check_input: InputCheck[Deps] | None = None  # once a turn; it returns words to refuse with
+    before_reasoning: Hook[Deps] | None = None  # each time that the agent is entered
+    check_answer: (
+        Callable[[ToolContext[Deps], Output], MaybeAwaitable[Output | Retry | None]] | None
+    ) = None
+    after_reasoning: Hook[Deps] | None = None  # after its answer
     # Routing
     auto_transfer: bool = True  # offer transfers to its children, its parent and its siblings
     entry: str | None = None  # a sub-agent that it passes straight to, calling no model itself
     sticky: bool = True  # False sends the next turn to the root; on the root, every turn
     # For the host
-    welcome: str | InstructionProvider | None = None
-    error_message: str | InstructionProvider | None = None  # shown when a turn fails
+    welcome: str | InstructionProvider[Deps] | None = None
+    error_message: str | InstructionProvider[Deps] | None = None  # shown when a turn fails
     branches: Sequence[Branch] = ()  # those that its hooks can take
+    fingerprint: str = ""  # stands for what its functions will say, in the version of its prompt
     source: Source = ""  # where it was defined
 
     def __post_init__(self) -> None:
@@ -97,27 +112,41 @@ class Agent:
 
         if not self.source:
             caller = sys._getframe(2)
-            settle("source", place(caller.f_code.co_filename, caller.f_lineno))
-        for name in ("tools", "sub_agents", "skills", "rules", "branches"):
+            while caller.f_back and caller.f_globals.get("__name__") == "typing":  # Agent[...](...)
+                caller = caller.f_back
+            settle("source", Location.of(caller.f_code.co_filename, caller.f_lineno))
+        for name in ("tools", "sub_agents", "extensions", "skills", "rules", "branches"):
             value = getattr(self, name) or ()
             single = isinstance(value, str | os.PathLike) or not hasattr(value, "__iter__")
             settle(name, (value,) if single else tuple(value))
+        if isinstance(self.guidance, list):
+            settle("guidance", tuple(self.guidance))
         settle("variables", MappingProxyType(dict(self.variables)))
         if problem := self._problem():
             raise ConfigError(f"{self.source}: agent '{self.name}' {problem}")
 
+    @property
+    def guidance_items(self) -> tuple[Guidance[Deps], ...]:
+        given: Any = self.guidance
+        return given if isinstance(given, tuple) else (given,) if given else ()
+
     def _problem(self) -> str | None:
         if not isinstance(self.name, str) or not self.name.strip() or "\n" in self.name:
             return "needs a name: one line of text."
-        given = self.instruction
-        texts = str | Template | Section | SystemPromptConfig | None
-        if not (isinstance(given, texts) or callable(given)):
+        given, texts = self.instruction, str | Template | Section
+        if not (isinstance(given, texts | SystemPromptConfig | None) or callable(given)):
             return "needs a string, a function or a SystemPromptConfig as its instruction."
+        if not all(isinstance(item, texts) or callable(item) for item in self.guidance_items):
+            return "needs a string, a function or a list of them as its guidance."
+        if self.placement not in (None, *get_args(Placement)):
+            return f"needs one of {', '.join(get_args(Placement))} as its placement."
         if not all(isinstance(child, Agent) for child in self.sub_agents):
             return "has something other than an Agent in sub_agents."
         if not all(isinstance(item, Tool | Agent) or callable(item) for item in self.tools):
             return "has something other than a function, a Tool or an Agent in tools."
-        for name in ("memory", "guidance", "before_reasoning", "check_answer", "after_reasoning"):
+        if not all(isinstance(item, Extension) for item in self.extensions):
+            return "has something other than an instance of Extension in extensions."
+        for name in _HOOKS:
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 return f"needs a function as its {name}."
         if not (self.prompt_manager is None or hasattr(self.prompt_manager, "get_prompt")):
@@ -143,3 +172,6 @@ class Agent:
             f"{', '.join(needs) or 'the rules of the agents above it'}. "
             "Use SystemPromptConfig(preset='minimal', append=...) instead."
         )
+
+
+AnyAgent = Agent[Any, Any]

@@ -1,60 +1,59 @@
-"""Runs coroutines for sync callers, on one background loop that keeps its connections warm."""
+"""Runs coroutines for sync callers. Each thread keeps an event loop, and so its connections."""
 
 import asyncio
-import atexit
+import contextvars
 import os
 import threading
+import weakref
 from collections.abc import Coroutine
-from concurrent.futures import Future
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from cuecard.core.errors import ConfigError
+from cuecard.runtime.emitting import contained, unwrapped
 
 T = TypeVar("T")
-_starting = threading.Lock()
+_local = threading.local()
 
 
-@cache
-def _background(process: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    """By process id, since a thread does not survive a fork."""
-    ready: Future[asyncio.AbstractEventLoop] = Future()
-    stop = asyncio.Event()
+class _Home:
+    """One thread's loop. It is closed when the thread or the program ends."""
 
-    async def serve() -> None:
-        ready.set_result(asyncio.get_running_loop())
-        await stop.wait()
+    def __init__(self) -> None:
+        self.process = os.getpid()  # a forked process must not use its parent's
+        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.helper = ThreadPoolExecutor(1, "cuecard")
+        weakref.finalize(self, _close, self.runner, self.process)
 
-    def shut_down() -> None:
-        if os.getpid() == process:
-            loop.call_soon_threadsafe(stop.set)
-            thread.join(5)
 
-    thread = threading.Thread(target=asyncio.run, args=(serve(),), name="cuecard", daemon=True)
-    thread.start()
-    loop = ready.result()
-    atexit.register(shut_down)
-    return loop, thread
+def _close(runner: asyncio.Runner, process: int) -> None:
+    if (
+        process == os.getpid()
+        and not asyncio._get_running_loop()
+        and not runner.get_loop().is_running()
+    ):
+        runner.close()
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    with _starting:
-        loop, thread = _background(os.getpid())
-    if thread is threading.current_thread():
-        work.close()
-        raise ConfigError("run_sync would wait for itself here. Use `await runner.run(...)`.")
-    finished = threading.Event()
+    """On the caller's thread, unless a loop is running there, as in a notebook."""
+    home: _Home | None = getattr(_local, "home", None)
+    if home is None or home.process != os.getpid():
+        home = _local.home = _Home()
+    context = contextvars.copy_context()
+    if not asyncio._get_running_loop():
+        return unwrapped(home.runner.run(contained(work), context=context))
+
+    tasks: list[asyncio.Task[Any] | None] = []
 
     async def watched() -> T:
-        try:
-            return await work
-        finally:
-            finished.set()
+        tasks.append(asyncio.current_task())
+        return await work
 
-    future = asyncio.run_coroutine_threadsafe(watched(), loop)
+    future = home.helper.submit(context.run, run_blocking, watched())
     try:
         return future.result()
     except KeyboardInterrupt:
-        future.cancel()
-        finished.wait(5)  # lets the turn store what happened
+        for task in filter(None, tasks):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        future.exception(5)  # lets the turn store what happened
         raise

@@ -1,202 +1,287 @@
-"""Serves the tool calls of one assistant message, and gives each a truthful result."""
+"""Serves the tool calls of one reply, and gives each a truthful result."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from functools import partial
 
-import msgspec
-
-from cuecard.core.errors import ConfigError, SessionError, did_you_mean
-from cuecard.core.events import BranchEvent, ToolResultEvent
+from cuecard.core.errors import (
+    ConfigError,
+    ContextOverflowError,
+    SessionError,
+    StateConflictError,
+    StateError,
+    did_you_mean,
+)
+from cuecard.core.events import BranchEvent, ToolResultEvent, TransferEvent
 from cuecard.core.functions import settle
-from cuecard.core.messages import ToolCall, ToolResult, ToolStatus
-from cuecard.core.state import to_text
-from cuecard.runtime import planning
-from cuecard.runtime.invoking import (
+from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, ToolStatus
+from cuecard.core.state import ReadonlyState
+from cuecard.prompt.config import ReadonlyContext
+from cuecard.runtime.context import (
+    Invocation,
     Paused,
-    RunContext,
     confirm,
-    context_for,
     describe_failure,
     invoke,
+    note_outcome,
+    passing_context,
+    request_from,
+    work_below,
 )
-from cuecard.runtime.progress import Frame
+from cuecard.runtime.emitting import contained, unwrapped
+from cuecard.runtime.records import Batch, Frame
+from cuecard.runtime.run import Actor
 from cuecard.runtime.team import route_branch
-from cuecard.runtime.turn import Turn
-from cuecard.tools.base import Arguments, Delegate, EndSession, Escalate, Tool, Transfer
+from cuecard.tools.base import Arguments, Delegate, Tool, ToolInterruptedError, ToolOutput
+from cuecard.tools.results import output_of
 
 MAX_RESULT = 200_000  # characters of a result that are kept
 INTERRUPTED = "Interrupted: the call was started but did not finish. It may have had effects."
 NOT_STARTED = "Not started: the turn stopped before this call ran. It had no effect."
+CUT_OFF = "Not run: the call was cut off by the limit on output. Make it again, or a shorter one."
 
 
-class _Job(msgspec.Struct):
-    call: ToolCall
-    tool: Tool | None
-    context: RunContext
-    arguments: Arguments | None = None  # set once it may run
-    result: tuple[ToolStatus, str] | None = None
-    paused: Paused | None = None
+async def serve_calls(actor: Actor, tools: Mapping[str, Tool]) -> None:
+    """Run the open calls, side by side where they allow it."""
+    run = actor.run
+    for group in _groups(actor, tools):
+        finish, run.approved = run.approved, False
+        await actor.watch(_serve_group(actor, group, tools), finish=finish)
+        await actor.flush()
 
 
-async def serve_calls(turn: Turn, tools: Mapping[str, Tool]) -> Delegate | None:
-    """Run the open calls, side by side where they allow it. A delegation interrupts them."""
-    frame = turn.frame
-    for group in _groups(turn, tools):
-        try:
-            for job in group:
-                await _admit(turn, job, tools)
-            if jobs := [job for job in group if job.result is None]:
-                turn.progress.running += [job.call.id for job in jobs]
-                await turn.save()  # a call is stored before it runs
-                await _run_all(turn, jobs)
-        finally:
-            delegation = _record(turn, frame, group)
-        for job in group:
-            if job.result:
-                status, text = job.result
-                turn.events.append(
-                    ToolResultEvent(frame.agent, job.call.id, job.call.name, text, status)
-                )
-        await turn.save()  # and its result before that is shown
-        if paused := next((job.paused for job in group if job.paused), None):
-            raise paused
-        if delegation:
-            return delegation
-    return None
+def _batch(actor: Actor) -> Batch:
+    assert actor.frame.batch
+    return actor.frame.batch
 
 
-def _groups(turn: Turn, tools: Mapping[str, Tool]) -> Iterator[list[_Job]]:
-    group: list[_Job] = []
-    for call in turn.open_calls(turn.frame):
-        job = _Job(call, tools.get(call.name), context_for(turn, call.id))
-        if job.tool and (job.tool.sequential or job.tool.confirm or job.tool.target):
-            yield from filter(None, (group, [job]))
+def _unanswered(actor: Actor) -> list[ToolCall]:
+    batch = _batch(actor)
+    asked = actor.session.messages[batch.position]
+    assert isinstance(asked, AssistantMessage)
+    waiting = {*batch.open} - batch.finished.keys()
+    return [call for call in asked.calls if call.id in waiting]
+
+
+def _groups(actor: Actor, tools: Mapping[str, Tool]) -> Iterator[list[ToolCall]]:
+    group: list[ToolCall] = []
+    for call in _unanswered(actor):
+        tool = tools.get(call.name)
+        if tool and (tool.sequential or tool.confirm or tool.spec.routes):
+            yield from filter(None, (group, [call]))
             group = []
         else:
-            group.append(job)
+            group.append(call)
     if group:
         yield group
 
 
-async def _admit(turn: Turn, job: _Job, tools: Mapping[str, Tool]) -> None:
-    """Set the job's arguments if it may run, and otherwise its result."""
-    tool, frame = job.tool, turn.frame
-    if tool is None:
-        hint = did_you_mean(job.call.name, tools.keys() - set(frame.hidden))
-        job.result = "not_started", f"Not run: there is no tool '{job.call.name}'.{hint}"
-        return
-    if reason := await _refusal(turn, tool):
-        job.result = "not_started", f"Not run: {reason}"
-        return
-    try:
-        arguments = tool.parse(job.call.arguments.strip() or "{}")
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        job.result = "not_started", f"Not run: invalid arguments. {error}"
-        return
-    for source in turn.member.sources:
-        if reason := source.hold(job.context, tool, arguments):
-            job.result = "not_started", f"Not run: {reason}"
-            return
-    try:
-        await confirm(turn, tool, arguments, job.call.id)
-    except (ConfigError, SessionError):
-        raise
-    except Exception as error:
-        job.result = describe_failure(error)
-    job.arguments = arguments
-
-
-async def _refusal(turn: Turn, tool: Tool) -> str | None:
-    frame = turn.frame
-    if reason := planning.refusal(turn, tool):
-        return reason
-    # An earlier call of the batch may have changed what the guard reads.
-    if tool.name in frame.hidden or (
-        tool.when and not await settle(tool.when(turn.readonly_context(frame.agent)))
-    ):
-        return f"'{tool.name}' is not available now."
-    if frame.outcome and tool.target is not None:
-        return "the conversation is already being handed over."
-    return None
-
-
-async def _run_all(turn: Turn, jobs: list[_Job]) -> None:
+async def _serve_group(actor: Actor, calls: list[ToolCall], tools: Mapping[str, Tool]) -> None:
+    batch, frame = _batch(actor), actor.frame
+    jobs = []
+    for call in calls:
+        if call.id in frame.children:
+            jobs.append(partial(_delegate, actor, call, Delegate(frame.children[call.id].agent)))
+        elif call.id in frame.replays and call.name in tools:
+            arguments = tools[call.name].parse(call.arguments.strip() or "{}")
+            jobs.append(partial(_run, actor, call, tools[call.name], arguments))
+        elif call.id in batch.running:
+            jobs.append(partial(answer_with, actor, call, "interrupted", INTERRUPTED))
+        elif isinstance(admitted := await _admit(actor, call, tools), dict):
+            batch.running.append(call.id)
+            jobs.append(partial(_run, actor, call, tools[call.name], admitted))
+        else:
+            jobs.append(partial(answer_with, actor, call, *admitted))
+    await actor.session.save(refresh=True)  # a call is stored before it runs
     if len(jobs) == 1:
-        await _run(turn, jobs[0])
+        await jobs[0]()
         return
-    tasks = [asyncio.create_task(_run(turn, job)) for job in jobs]
+    tasks = [asyncio.create_task(contained(_until_paused(job))) for job in jobs]
     try:
-        await asyncio.gather(*tasks)
-    except BaseException:
+        for finished in asyncio.as_completed(tasks):
+            unwrapped(await finished)
+    finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        raise
+    for task in tasks:  # the others ask again when this one has its answer
+        if paused := unwrapped(task.result()):
+            raise paused
 
 
-async def _run(turn: Turn, job: _Job) -> None:
-    assert job.tool is not None
-    assert job.arguments is not None
+async def _until_paused(job: partial[object]) -> Paused | None:
     try:
-        job.result = "done", to_text(await invoke(turn, job.tool, job.arguments, job.context))
+        await job()  # type: ignore[misc]
     except Paused as paused:
-        job.paused = paused
-    except (ConfigError, SessionError):  # nothing that a model could mend, or should read
-        job.result = "interrupted", INTERRUPTED
-        raise
-    except Exception as error:
-        job.result = describe_failure(error)
-
-
-def _record(turn: Turn, frame: Frame, group: list[_Job]) -> Delegate | None:
-    """Put the results in the history, in the order of the calls."""
-    for job in group:
-        if job.result is None:
-            continue
-        status, text = job.result
-        outcome = job.context.outcome if status == "done" else None
-        if outcome and job.tool and (branch := route_branch(frame.agent, job.tool)):
-            turn.events.append(BranchEvent(frame.agent, branch))
-        if isinstance(outcome, Delegate):  # its result is the delegate's answer
-            job.result = None
-            return outcome
-        frame.outcome = frame.outcome or outcome
-        job.result = status, add_result(turn, frame, job.call, status, text)
+        return paused
     return None
 
 
-def add_result(turn: Turn, frame: Frame, call: ToolCall, status: ToolStatus, text: str) -> str:
+async def _admit(
+    actor: Actor, call: ToolCall, tools: Mapping[str, Tool]
+) -> Arguments | tuple[ToolStatus, str]:
+    """The call's arguments if it may run, and otherwise its result."""
+    batch = _batch(actor)
+    if (tool := tools.get(call.name)) is None:
+        hint = did_you_mean(call.name, tools.keys() - set(batch.hidden))
+        return "not_started", f"Not run: there is no tool '{call.name}'.{hint}"
+    if tool.name in batch.hidden or not await _guard_holds(tool, actor.readonly_context):
+        return "not_started", _unavailable(tool)
+    if batch.outcomes and tool.target is not None:
+        return "not_started", "Not run: the conversation is already being handed over."
+    try:
+        arguments = tool.parse(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        return "not_started", f"Not run: invalid arguments. {error}"
+    if extensions := actor.extensions:
+        with passing_context(actor, call.id) as context:
+            for extension in extensions:
+                if reason := extension.hold(context, tool, arguments):
+                    return "not_started", f"Not run: {reason}"
+    try:
+        await confirm(actor, tool, arguments, call.id)
+    except (ConfigError, SessionError):
+        raise
+    except Exception as error:
+        return describe_failure(error, tool)
+    return arguments
+
+
+async def _guard_holds(tool: Tool, context: "partial[ReadonlyContext] | object") -> bool:
+    return not tool.when or bool(await settle(tool.when(context())))  # type: ignore[operator]
+
+
+def _unavailable(tool: Tool) -> str:
+    return f"Not run: '{tool.name}' is not available now."
+
+
+async def answer_with(actor: Actor, call: ToolCall, status: ToolStatus, text: str) -> None:
+    set_result(actor, call, status, ToolOutput(text))
+    await _deliver(actor)
+
+
+async def _run(actor: Actor, call: ToolCall, tool: Tool, arguments: Arguments) -> None:
+    invocation, batch = Invocation(actor, call.id), _batch(actor)
+    context, status, paused = invocation.context(), "done", None
+    # Once more, on the very values that the call will read: others may have changed them since.
+    seen = partial(ReadonlyContext, state=ReadonlyState(invocation.state), **actor.context_fields())
+    try:
+        if await _guard_holds(tool, seen):
+            value = await invocation.run(partial(invoke, actor, tool, arguments, context))
+            output = output_of(value)
+        else:
+            status, output = "not_started", ToolOutput(_unavailable(tool))
+    except Paused as pause:
+        paused = pause
+    except (ConfigError, SessionError):  # nothing that a model could mend, or should read
+        raise
+    except Exception as error:
+        if isinstance(error, StateConflictError):
+            invocation.state.fail(error)
+        status, text = describe_failure(error, tool)
+        output = ToolOutput(text)
+    outcome = context.outcome if status == "done" and not paused else None
+
+    def record() -> None:
+        if paused:
+            invocation.keep_for_replay()
+        elif not isinstance(outcome, Delegate):
+            set_result(actor, call, status, output)  # type: ignore[arg-type]
+            batch.outcomes |= {call.id: outcome} if outcome else {}
+
+    try:
+        await actor.session.commit(invocation.state, invocation.author, record)
+    except StateError as error:
+        if error is not invocation.state.failure:
+            raise
+        outcome = paused = None
+        batch.outcomes.pop(call.id, None)
+        actor.frame.replays.pop(call.id, None)
+        if status != "failed":
+            status, text = describe_failure(error, tool)
+            output = ToolOutput(text)
+        set_result(actor, call, status, output)  # type: ignore[arg-type]
+    if paused:
+        raise paused
+    if outcome:
+        note_outcome(actor, call.id, outcome)
+        if branch := route_branch(actor.frame.agent, tool):
+            actor.run.outbox.post(BranchEvent(actor.frame.agent, branch))
+    if isinstance(outcome, Delegate):
+        actor.run.outbox.post(TransferEvent(actor.frame.agent, outcome.to, "delegate"))
+        await _delegate(actor, call, outcome)
+    else:
+        await _deliver(actor)
+
+
+async def _delegate(actor: Actor, call: ToolCall, task: Delegate) -> None:
+    """The delegate's answer is the call's result."""
+    caller, status = actor.frame.agent, "done"
+    agent = actor.team[task.to].name
+    try:
+        delegate = await work_below(actor, call.id, agent, request_from(caller, task.request))
+        assert delegate.frame.reply
+        agent, text = delegate.frame.agent, delegate.frame.reply.text
+    except ContextOverflowError as error:
+        status, text = "interrupted", f"Interrupted: {error} It may have had effects."
+    except ToolInterruptedError as error:
+        status, text = "interrupted", str(error)
+    actor.run.outbox.post(TransferEvent(agent, caller, "return"))
+    await answer_with(actor, call, status, text)
+
+
+def set_result(actor: Actor, call: ToolCall, status: ToolStatus, output: ToolOutput) -> None:
+    text = output.text
     if (extra := len(text) - MAX_RESULT) > 0:
         text = f"{text[:MAX_RESULT]}\n[{extra:,} more characters were cut]"
     text = text.encode(errors="replace").decode()  # file names can hold lone surrogates
-    turn.add(ToolResult(call.id, call.name, text, status, branch=frame.branch))
-    if call.id in turn.progress.running:
-        turn.progress.running.remove(call.id)
-    return text
+    result = ToolResult(
+        call.id, call.name, text, status, output.images, output.pdfs, branch=actor.frame.branch
+    )
+    _batch(actor).finished[call.id] = result
 
 
-def abandon_calls(turn: Turn) -> None:
-    """End a turn that was cancelled, crashed or left paused, with a result for every call."""
-    progress = turn.progress
-    # A call that waits for a yes has done nothing, nor has one whose first inner call waits.
-    asked = progress.approval.call_id if progress.approval else None
-    for frame in reversed(progress.frames):
-        for call in turn.open_calls(frame):
-            if asked in (call.id, f"{call.id}.1"):
-                add_result(
-                    turn, frame, call, "denied", "Denied: the conversation moved on instead."
-                )
-            elif call.id in progress.running:
-                add_result(turn, frame, call, "interrupted", INTERRUPTED)
+def _file_results(actor: Actor) -> list[ToolResult]:
+    """Results enter the history in the order of their calls, whichever finished first."""
+    batch, filed = _batch(actor), []
+    while batch.open and batch.open[0] in batch.finished:
+        filed.append(batch.finished.pop(batch.open.pop(0)))
+        actor.add(filed[-1])
+    return filed
+
+
+async def _deliver(actor: Actor) -> None:
+    """A result is stored before it is shown."""
+    filed = _file_results(actor)
+    await actor.session.save()
+    for r in filed:
+        actor.run.outbox.post(
+            ToolResultEvent(actor.frame.agent, r.call_id, r.name, r.text, r.status)
+        )
+
+
+def abandon_calls(actor: Actor) -> None:
+    """Give a result to each call that a cancel, a crash, a failure or a pause has left open."""
+    frame = actor.frame
+    for child in frame.children.values():
+        abandon_calls(Actor(actor.run, child, actor))
+    if frame.batch:
+        for call in _unanswered(actor):
+            if _only_waited(actor, frame, call):
+                status, text = "denied", "Denied: the conversation moved on instead."
+            elif call.id in frame.batch.running:
+                status, text = "interrupted", INTERRUPTED
             else:
-                add_result(turn, frame, call, "not_started", NOT_STARTED)
-        match frame.outcome:  # a result has already told the model that this happened
-            case Transfer(to) if not frame.branch:
-                progress.active = to
-            case EndSession():
-                progress.status = "ended"
-            case Escalate() as escalation:
-                progress.escalation = escalation
-    if progress.frames:
-        progress.hooks_run += 1  # the id of a hook that was under way is not used again
-    progress.frames, progress.running, progress.approval, progress.replay = [], [], None, None
+                status, text = "not_started", NOT_STARTED
+            set_result(actor, call, status, ToolOutput(text))  # type: ignore[arg-type]
+        _file_results(actor)
+    frame.children, frame.replays = {}, {}
+
+
+def _only_waited(actor: Actor, frame: Frame, call: ToolCall) -> bool:
+    """A call that waits for a yes has done nothing, nor has one whose first step waits."""
+    approval, replay = actor.run.turn.approval, frame.replays.get(call.id)
+    if not approval:
+        return False
+    first_step = approval.parent_call_id == call.id and not (replay and replay.steps)
+    return approval.call_id == call.id or first_step

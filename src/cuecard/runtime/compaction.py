@@ -1,16 +1,19 @@
-"""Summarises older turns when the history outgrows the model. All of it stays stored."""
+"""Summarises older messages when a history outgrows the model. All of it stays stored."""
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from cuecard.core.errors import ContextOverflowError, ModelError
+from cuecard.core.facts import Summary
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from cuecard.core.prompts import Prompt
 from cuecard.core.state import to_json
+from cuecard.extensions.base import ModelCall
 from cuecard.prompt import presets
-from cuecard.runtime.completion import complete, model_of
-from cuecard.runtime.compose import Step
-from cuecard.runtime.turn import SUMMARY_LABEL, Turn, size_of
+from cuecard.runtime.completion import complete
+from cuecard.runtime.history import SUMMARY_LABEL, as_sent, visible
+from cuecard.runtime.run import Actor, size_of
 
 CHARACTERS_PER_TOKEN = 3.5
 FULL = 0.8  # the share of the context window at which to compact
@@ -18,50 +21,58 @@ KEPT = 0.25  # the share of the history, at most, that stays word for word
 _SMALLEST_BATCH = 1000
 
 
-def is_nearly_full(turn: Turn, step: Step) -> bool:
-    if not (window := model_of(turn).context_window):
+def is_nearly_full(actor: Actor, prompt: Prompt) -> bool:
+    if not (window := actor.model.context_window):
         return False
-    size, room = turn.progress.size, window * CHARACTERS_PER_TOKEN * FULL
+    size, room = actor.window.size, window * CHARACTERS_PER_TOKEN * FULL
     if size < room / 4:  # then the prompt is what fills the window, and a summary gains little
         return False
-    tools = sum([len(to_json(tool.spec)) for tool in step.tools.values()])
-    return size + tools + sum([len(section.text) for section in step.sections]) > room
+    return size + len(to_json(prompt.specs)) + sum([len(s.text) for s in prompt.sections]) > room
 
 
-async def compact(turn: Turn, *, overflowed: bool) -> bool:
+def requests_of(actor: Actor) -> set[int]:
+    """What the agent is working on: the user's words, and a delegate's own request."""
+    return {position for position in (actor.request, actor.frame.request) if position is not None}
+
+
+async def compact(actor: Actor, *, overflowed: bool) -> bool:
     """Replace the older part of the history with a summary. False if there is no such part."""
-    progress = turn.progress
-    if not (cut := _cut(turn, within_turn=overflowed)):
+    window, messages, positions = actor.window, actor.session.messages, visible(actor)
+    cut = _cut(actor, positions, overflowed)
+    older = [*window.pinned, *[i for i in positions if i < cut]]
+    pinned = [i for i in older if i in requests_of(actor)]
+    if not cut or older == pinned:
         return False
-    older = [m for m in turn.messages[progress.summarised : cut] if not m.branch]
-    summary = await _summarise(turn, progress.summary, "\n\n".join(_transcript(older)))
-    progress.summary, progress.summarised = summary, cut
-    progress.size = len(summary) + sum([size_of(m) for m in turn.messages[cut:] if not m.branch])
-    await turn.notice("compacted", f"{len(older)} older messages were summarised to make room.")
+    transcript = "\n\n".join(_transcript(as_sent(actor, older)))
+    window.summary = await _summarise(actor, window.summary, transcript)
+    window.start, window.pinned, window.layouts = cut, tuple(pinned), {}
+    kept = [*pinned, *[i for i in positions if i >= cut]]
+    window.size = len(window.summary) + sum([size_of(messages[i]) for i in kept])
+    actor.note(Summary(window.summary, cut))
+    count = len(older) - len(pinned)
+    await actor.notice("compacted", f"{count} older messages were summarised to make room.")
     return True
 
 
-def _cut(turn: Turn, *, within_turn: bool) -> int | None:
-    """Where the kept part begins: never at a tool's result, and at a user message if possible."""
-    progress = turn.progress
-    end = progress.frames[0].asked_at if len(progress.frames) > 1 else len(turn.messages)
-    at_user = at_step = None
-    kept = 0
-    for index in range(end - 1, progress.summarised, -1):
-        if (message := turn.messages[index]).branch:
-            continue
-        kept += size_of(message)
-        fits = kept <= progress.size * KEPT
-        if isinstance(message, UserMessage) and message.origin == "user":
-            if fits or at_user is None:
-                at_user = index
+def _cut(actor: Actor, positions: Sequence[int], overflowed: bool) -> int:
+    """Where the kept part begins: never at a tool's result, and at a request if possible."""
+    messages, requests = actor.session.messages, requests_of(actor)
+    at_request = at_step = kept = 0
+    for index in reversed(positions[1:]):
+        kept += size_of(message := messages[index])
+        fits = kept <= actor.window.size * KEPT
+        if index in requests or (isinstance(message, UserMessage) and message.origin == "user"):
+            if fits or not at_request:
+                at_request = index
         elif isinstance(message, AssistantMessage) and fits:
             at_step = index
-        if at_user and not fits:
+        if at_request and not fits:
             break
+    if at_request and any(i < at_request and i not in requests for i in positions):
+        return at_request
     # One turn can fill the window alone. If even its last results do, they are summarised too.
-    last_results = end if isinstance(turn.messages[end - 1], ToolResult) and within_turn else None
-    return at_user or at_step or last_results
+    ends_in_results = positions and isinstance(messages[positions[-1]], ToolResult)
+    return at_step or (positions[-1] + 1 if overflowed and ends_in_results else 0)
 
 
 def _transcript(messages: Sequence[Message]) -> Iterator[str]:
@@ -75,33 +86,29 @@ def _transcript(messages: Sequence[Message]) -> Iterator[str]:
             yield f"Assistant: {message.text}{calls}"
 
 
-async def _summarise(turn: Turn, summary: str, transcript: str) -> str:
+async def _summarise(actor: Actor, summary: str, transcript: str) -> str:
     """Fold the transcript into the summary, in batches that the model can take."""
-    window = model_of(turn).context_window
+    window = actor.model.context_window
     batch = int(window * CHARACTERS_PER_TOKEN / 2) if window else len(transcript)
-    settings = replace(turn.member.settings, max_tokens=None, stop=())  # those are for answers
-    step = Step([presets.builtin("summary")], {}, frozenset(), None, settings)
-    frame, suffix = turn.frame, turn.suffix
-    # The summary is stored, so the model that writes it must not see the suffix.
-    phase, frame.phase, turn.suffix = frame.phase, "summary", None
-    try:
-        while transcript:
-            text = (
-                f"{SUMMARY_LABEL}{summary}\n\n{transcript[:batch]}"
-                if summary
-                else transcript[:batch]
-            )
-            try:
-                written, reply = await complete(turn, step, [UserMessage(text)], live=False)
-            except ContextOverflowError:
-                if (batch := min(batch, len(transcript)) // 2) < _SMALLEST_BATCH:
-                    raise
-            else:
-                if not written.strip():
-                    raise ModelError("The history needs a summary, but the model wrote none.")
-                if reply.truncated:
-                    await turn.notice("truncated", "A summary stopped at the limit on output.")
-                summary, transcript = written.strip(), transcript[batch:]
-    finally:
-        frame.phase, turn.suffix = phase, suffix
+    # These are for answers, and no later call shares this one's prefix.
+    settings = replace(
+        actor.settings, max_tokens=None, stop=(), tool_choice=None, web_search=False, cache="off"
+    )
+    prompt = Prompt((presets.builtin("summary"),), (), actor.frame.agent, "summary")
+    while transcript:
+        text = (
+            f"{SUMMARY_LABEL}{summary}\n\n{transcript[:batch]}" if summary else transcript[:batch]
+        )
+        call = ModelCall(actor.model, prompt, [UserMessage(text)], (), settings)
+        try:
+            written, reply = await complete(actor, call)
+        except ContextOverflowError:
+            if (batch := min(batch, len(transcript)) // 2) < _SMALLEST_BATCH:
+                raise
+        else:
+            if not written.strip():
+                raise ModelError("The history needs a summary, but the model wrote none.")
+            if reply.truncated:
+                await actor.notice("cut_off", "A summary stopped at the limit on output.")
+            summary, transcript = written.strip(), transcript[batch:]
     return summary

@@ -1,174 +1,248 @@
-"""One model call: the cache layout, retries, the fallback model, and the call's record."""
+"""One model call: through the extensions, then its layout, its retries and its record."""
 
 import asyncio
 import logging
 import random
 import time
-from collections.abc import Sequence
-from contextlib import aclosing
-from hashlib import blake2b
+from contextlib import aclosing, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from cuecard.core.errors import (
+    ConfigError,
     LayoutRejectedError,
     LimitError,
     ModelError,
     ModelUnavailableError,
-    QuotaError,
 )
-from cuecard.core.events import CallEvent, TextEvent, UsageEvent
-from cuecard.core.messages import Message, Usage
-from cuecard.core.prompts import CallRecord
-from cuecard.models.base import Model, Reply, Request
-from cuecard.prompt.layout import Layout, arrange
-from cuecard.runtime.compose import Step
+from cuecard.core.events import CallEvent, Event, NoticeEvent, PartialEvent, TextEvent, UsageEvent
+from cuecard.core.messages import Usage
+from cuecard.core.prompts import CallRecord, Prompt, Section
+from cuecard.extensions.base import CallModel, Extension, ModelCall, ModelStream
+from cuecard.models.base import Reply, Request, offline
+from cuecard.prompt.placement import Arrangement, Layout, arrange
+from cuecard.runtime.context import passing_context
 from cuecard.runtime.emitting import emit
 from cuecard.runtime.options import log
-from cuecard.runtime.tracing import record_usage
-from cuecard.runtime.turn import Turn
+from cuecard.runtime.run import Actor
+from cuecard.runtime.team import changed_settings
 
 FIRST_DELAY = 0.5  # seconds; it doubles with each retry
 MAX_DELAY = 120.0  # a provider that asks for a longer wait counts as down
 _NEW = Layout()
 
 
-def model_of(turn: Turn) -> Model:
-    member = turn.member
-    return (
-        member.fallback if member.fallback and member.model in turn.failed_models else member.model
-    )
-
-
 async def complete(
-    turn: Turn, step: Step, messages: Sequence[Message], *, live: bool
+    actor: Actor, call: ModelCall, *, live: bool = False, previews: bool = False
 ) -> tuple[str, Reply]:
-    """The model's text and the rest of its reply. If `live`, the text is shown as it comes."""
-    spent, budget = turn.progress.usage, turn.policy.token_budget
-    if budget is not None and spent.input + spent.output >= budget:
+    """The model's text and the rest of its reply.
+
+    If `live`, the text is shown as it comes. With `previews`, its JSON so far is.
+    """
+    run, spent = actor.run, actor.session.record.usage
+    if (budget := run.policy.token_budget) is not None and spent.input + spent.output >= budget:
         raise LimitError(
-            f"Session '{turn.key.session_id}' has used {spent.input + spent.output:,} tokens, and "
-            f"its budget is {budget:,}. Raise token_budget, or start a new session."
+            f"Session '{actor.session.key.session_id}' has used {spent.input + spent.output:,} "
+            f"tokens, and its budget is {budget:,}. Raise token_budget, or start a new session."
         )
-    model, fallback = model_of(turn), turn.member.fallback
-    try:
-        return await _call(turn, model, step, messages, live)
-    except (ModelUnavailableError, QuotaError) as error:
-        if turn.partial or fallback in (None, model):
-            raise
-        assert fallback is not None
-        turn.failed_models.append(model)
-        await turn.notice(
-            "fallback", f"{fallback.name} takes over from {model.name}: {_storable(error, turn)}"
-        )
-        return await _call(turn, fallback, step, messages, live)
+    proceed: CallModel = partial(_send, actor, live, previews)
+    wrappers = [e for e in actor.extensions if type(e).wrap_model is not Extension.wrap_model]
+    if not wrappers:
+        return await _listen(actor, proceed(call), live)
+    with passing_context(actor) as context:
+        for extension in reversed(wrappers):
+            proceed = partial(extension.wrap_model, context, proceed=proceed)
+        return await _listen(actor, proceed(call), live)
 
 
-async def _call(
-    turn: Turn, model: Model, step: Step, messages: Sequence[Message], live: bool
-) -> tuple[str, Reply]:
-    await model.prepare()
-    prompt, progress = step.prompt_for(turn, model), turn.progress
-    if log.isEnabledFor(logging.DEBUG):  # logs end up in files, so without one-off text
-        log.debug("[PHASE:NODE_%s] llm_input\n%s", prompt.phase.upper(), prompt.redacted().text)
-    slot = f"{prompt.agent}/{prompt.phase}"
-    last = progress.layouts.get(slot, _NEW)
-    movable = turn.policy.cache_layout and not turn.is_replaced
-    placed = arrange(prompt, last, progress.size, movable=movable)
-    if placed.late and not await model.takes_late_system():
-        placed = arrange(prompt, last, progress.size, movable=False)
-    request = Request(
-        system=placed.system,
-        late=placed.late,
-        late_is_one_off=placed.late != placed.stored_late,
-        messages=messages,
-        tools=[tool.spec for tool in step.tools.values()],
-        hidden=step.hidden,
-        output_schema=step.schema,
-        settings=step.settings,
-        agent=prompt.agent,
-        cache_key=blake2b(repr((turn.key, slot)).encode(), digest_size=12).hexdigest(),
-        scratch=turn.scratch,
-    )
-    started, usage, failure = time.time(), Usage(), "cancelled"
+async def _listen(actor: Actor, stream: ModelStream, live: bool) -> tuple[str, Reply]:
+    run, agent, reply = actor.run, actor.frame.agent, None
+    pieces = run.unkept if live else []
+    shows = live and run.outbox.listens
     try:
-        try:
-            text, reply = await _with_retries(turn, model, request, live)
-        except LayoutRejectedError:
-            if not request.late or turn.partial:
-                raise
-            placed = arrange(prompt, last, progress.size, movable=False)
-            request = replace(request, system=placed.system, late="", late_is_one_off=False)
-            text, reply = await _with_retries(turn, model, request, live)
-        usage, failure = reply.usage, ""
-    except Exception as error:
-        failure = _storable(error, turn)
+        async with aclosing(stream):
+            async for piece in stream:
+                if isinstance(piece, str):
+                    pieces.append(piece)
+                    if shows:
+                        await (
+                            run.show(piece) if len(pieces) == 1 else emit(TextEvent(agent, piece))
+                        )
+                elif isinstance(piece, Reply):
+                    reply = piece
+                else:
+                    await actor.tell(piece)
+    except Exception:
+        await actor.flush()
         raise
-    finally:
-        record = CallRecord(
-            progress.turn, prompt, model.name, started, placed.late, placed.head, usage, failure
-        )
-        turn.records.append(replace(record, prompt=prompt.redacted(), late=placed.stored_late))
-        if failure and turn.tracing:
-            await emit(CallEvent(prompt.agent, record))
-    progress.layouts[slot] = placed.layout
-    progress.usage += usage
-    if turn.tracing:
-        turn.events.append(CallEvent(prompt.agent, record))
-    turn.events.append(UsageEvent(prompt.agent, model.name, usage))
-    return text, reply
-
-
-def _storable(error: Exception, turn: Turn) -> str:
-    """An error for the store or the log. A provider's can quote the prompt's one-off text."""
-    quotable = not (turn.suffix or turn.state.temp_reads)
-    return (str(error) if quotable else "") or type(error).__name__
-
-
-async def _with_retries(
-    turn: Turn, model: Model, request: Request, live: bool
-) -> tuple[str, Reply]:
-    attempt = 0
-    while True:
-        try:
-            with turn.tracer.model(model.name) as span:
-                text, reply = await _stream(turn, model, request, live)
-                record_usage(span, reply.usage)
-                return text, reply
-        except ModelUnavailableError as error:
-            delay = error.retry_after
-            if delay is None:
-                delay = min(FIRST_DELAY * 2**attempt, 30) * random.uniform(0.75, 1.25)
-            attempt += 1
-            # Text that the user has seen cannot be taken back, so it is never streamed again.
-            if turn.partial or attempt > request.settings.retries or delay > MAX_DELAY:
-                raise
-            await turn.notice(
-                "retry", f"{_storable(error, turn)} (retry {attempt} in {delay:.1f} s)"
-            )
-            await asyncio.sleep(delay)
-
-
-async def _stream(turn: Turn, model: Model, request: Request, live: bool) -> tuple[str, Reply]:
-    agent, reply = request.agent, None
-    pieces = turn.partial if live else []
-    stand_in = turn.options.get("call_model")
-    async with aclosing(stand_in(model, request) if stand_in else model.stream(request)) as stream:
-        async for piece in stream:
-            if isinstance(piece, Reply):
-                reply = piece
-            elif not isinstance(piece, str):
-                raise ModelError(f"{model.name} yielded {piece!r:.80}, not text or a Reply.")
-            elif piece:
-                pieces.append(piece)
-                if live:
-                    await (show(turn, piece) if len(pieces) == 1 else emit(TextEvent(agent, piece)))
     if reply is None:
-        raise ModelUnavailableError(f"{model.name}: the reply was cut short.")
+        raise ModelError("An extension's wrap_model ended without a Reply.")
     return "".join(pieces), reply
 
 
-async def show(turn: Turn, text: str) -> None:
-    """Begin a message to the user, a paragraph after the turn's last."""
-    spoke, turn.has_spoken = turn.has_spoken, True
-    await emit(TextEvent(turn.speaker, f"\n\n{text}" if spoke else text))
+async def lay_out(actor: Actor, call: ModelCall, *, takes_late: bool = True) -> Arrangement:
+    """The call as its model will be sent it."""
+    model, prompt, run = call.model, call.prompt, actor.run
+    sections = list(prompt.sections)
+    if text := model.describe_tools(prompt.specs, prompt.output_schema):
+        sections.append(Section("tool_format", model.name, text))
+    if run.suffix and prompt.phase != "summary":  # a summary is stored, so must not hold it
+        sections.append(run.suffix)
+    settings = changed_settings(call.settings)
+    prompt = replace(prompt, sections=tuple(sections), model=model.name, settings=settings)
+    exact = actor.replacement is not None or actor.member.config.is_replacement
+    placement = "leading" if exact or not run.policy.cache_layout else actor.member.placement
+    placed = partial(
+        arrange,
+        prompt,
+        call.messages,
+        actor.window.layouts.get(_slot(prompt), _NEW),
+        placement=placement,
+        history_size=actor.window.size,
+    )
+    arrangement = placed(takes_late=takes_late)
+    goes_late = "late" in arrangement.prompt.places and placement != "late"  # that is an order
+    if goes_late and not await model.takes_late_system():
+        return placed(takes_late=False)
+    return arrangement
+
+
+def _slot(prompt: Prompt) -> str:
+    return f"{prompt.agent}/{prompt.phase}"
+
+
+async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> ModelStream:
+    """Text that is not `live` comes in one piece at the end, so that a failed try leaves none."""
+    run, model, agent = actor.run, call.model, call.prompt.agent
+    if (why := offline.get()) and not model.is_local_script:
+        raise ConfigError(why)
+    await model.prepare()
+    placed = await lay_out(actor, call)
+    if log.isEnabledFor(logging.DEBUG):  # logs end up in files, so without one-off text
+        prompt = placed.prompt.redacted()
+        log.debug("[PHASE:NODE_%s] llm_input\n%s", prompt.phase.upper(), prompt.text)
+    started, retries, reply, failure = time.time(), 0, None, "cancelled"
+    try:
+        while not reply:
+            request = Request(
+                **placed.request_fields(),
+                tools=call.tools,
+                hidden=frozenset({tool.name for tool in call.tools} - {*call.prompt.tools}),
+                output_schema=call.prompt.output_schema,
+                settings=call.settings,
+                agent=agent,
+                scratch=run.scratch,
+            )
+            held, preview = [], _Preview(agent, call.prompt) if previews else None
+            try:
+                async with aclosing(model.stream(request)) as stream:
+                    async for piece in stream:
+                        if isinstance(piece, Reply):
+                            reply = piece
+                        elif not isinstance(piece, str | Event):
+                            raise ModelError(
+                                f"{model.name} yielded {piece!r:.80}, not text or a Reply."
+                            )
+                        elif isinstance(piece, Event) or (live and piece):
+                            yield piece
+                        else:
+                            held.append(piece)
+                            if preview and (event := preview.after(held)):
+                                yield event
+                if not reply:
+                    raise ModelUnavailableError(f"{model.name}: the reply was cut short.")
+            except LayoutRejectedError:
+                if not request.late or (live and run.unkept):
+                    raise
+                placed = await lay_out(actor, call, takes_late=False)
+                text = (
+                    f"{model.name} refuses a system message after the history, so all of it leads."
+                )
+                yield NoticeEvent(agent, "placement", text)
+            except ModelUnavailableError as error:
+                reply, retries = None, retries + 1
+                delay = _delay(error, retries)
+                # Text that the user has seen cannot be taken back, so it is never streamed again.
+                if (live and run.unkept) or retries > call.settings.retries or delay > MAX_DELAY:
+                    raise
+                text = f"{storable_error(actor, error)} (retry {retries} in {delay:.1f} s)"
+                yield NoticeEvent(agent, "retry", text)
+                await asyncio.sleep(delay)
+        failure = ""
+    except Exception as error:
+        failure = storable_error(actor, error)
+        if isinstance(error, ModelError):
+            error.storable = failure
+        raise
+    finally:
+        _record(actor, call, placed, started, reply.usage if reply else Usage(), failure)
+    if text := "".join(held):
+        yield text
+    yield reply
+
+
+def _delay(error: ModelUnavailableError, retries: int) -> float:
+    if error.retry_after is not None:
+        return error.retry_after
+    return min(FIRST_DELAY * 2.0 ** (retries - 1), 30) * random.uniform(0.75, 1.25)
+
+
+def _record(
+    actor: Actor, call: ModelCall, placed: Arrangement, started: float, usage: Usage, failure: str
+) -> None:
+    run, session, prompt = actor.run, actor.session, placed.prompt
+    record = CallRecord(
+        session.record.turn,
+        prompt,
+        call.model.name,
+        started,
+        placed.late,
+        placed.head,
+        usage,
+        failure,
+        version=run.version,
+        position=len(session.messages),
+        branch=actor.frame.branch,
+        seconds=round(time.time() - started, 4),
+    )
+    session.calls.append(replace(record, prompt=prompt.redacted(), late=placed.stored_late))
+    if run.outbox.traces:
+        run.outbox.post(CallEvent(prompt.agent, record))
+    if not failure:
+        actor.window.layouts[_slot(prompt)] = placed.layout
+        session.record.usage += usage
+        run.turn.spent.append((record.model, usage))
+        run.outbox.post(UsageEvent(prompt.agent, record.model, usage))
+        if advice := run.policy.waste.observe(session.key, session.calls[-1]):
+            run.outbox.post(NoticeEvent(prompt.agent, "cache_waste", advice))
+
+
+def storable_error(actor: Actor, error: BaseException) -> str:
+    """An error for the store or the log. A provider's can quote the prompt's one-off text."""
+    quotable = not (actor.run.suffix or actor.session.state.temp_reads)
+    return (str(error) if quotable else "") or type(error).__name__
+
+
+class _Preview:
+    """Reads a typed answer while it streams."""
+
+    def __init__(self, agent: str, prompt: Prompt) -> None:
+        self._agent, self._size, self._due, self._last = agent, 0, 0, object()
+        self._is_wrapped = [*(prompt.output_schema or {}).get("properties", ())] == ["value"]
+
+    def after(self, pieces: list[str]) -> PartialEvent | None:
+        from jiter import from_json
+
+        self._size += len(pieces[-1])
+        if self._size < self._due:
+            return None
+        self._due = self._size + self._size // 32  # so that the cost grows as the answer does
+        with suppress(ValueError):
+            text = "".join(pieces)
+            value = from_json(text[text.index("{") :].encode(), partial_mode="trailing-strings")
+            value = value.get("value") if self._is_wrapped else value
+            if value and value != self._last:
+                self._last = value
+                return PartialEvent(self._agent, value)
+        return None

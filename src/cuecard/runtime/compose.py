@@ -1,73 +1,120 @@
 """Builds the prompt and the tool list of one model call, for a run and for `explain` alike."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.context.base import Parts
 from cuecard.core.errors import ConfigError
 from cuecard.core.events import BranchEvent
-from cuecard.core.functions import settle, source_of
-from cuecard.core.prompts import NOT_STORED, SEPARATOR, Prompt, Section
-from cuecard.models.base import Model, ModelSettings
+from cuecard.core.files import Location
+from cuecard.core.functions import locate, settle
+from cuecard.core.prompts import NOT_STORED, SEPARATOR, Insert, Prompt, Section
+from cuecard.extensions.base import Parts
 from cuecard.prompt import presets
-from cuecard.prompt.config import MCP_PROMPT_NAMES, InstructionProvider, PromptText
-from cuecard.runtime import planning
-from cuecard.runtime.invoking import context_for, run_hook
-from cuecard.runtime.team import guard_branch
-from cuecard.runtime.turn import Turn
-from cuecard.tools.base import Outcome, Tool
+from cuecard.prompt.config import MCP_PROMPT_NAMES, PromptText, ReadonlyContext
+from cuecard.prompt.template import Template
+from cuecard.runtime.context import RunContext, passing_context, run_hook
+from cuecard.runtime.run import Actor
+from cuecard.runtime.team import Text, guard_branch
+from cuecard.tools.base import Outcome, Tool, Transfer
 
 _BUILTIN = {mcp_name: name for name, mcp_name in MCP_PROMPT_NAMES.items()}
+_LATER_PHASES = ("task_execution", "review", "response")
 _TRANSFERS = Section(
     "sub_agents",
-    "cuecard/runtime/compose.py",
+    Location("cuecard/runtime/compose.py"),
     "When another agent fits the request better, call its transfer tool instead of answering.",
 )
 
 
-class Step(Struct):
+class Composed(Struct):
     """What one model call is given. It is rendered once: a retry or a fallback reuses it."""
 
-    sections: list[Section]
-    tools: dict[str, Tool]
-    hidden: frozenset[str]
-    schema: dict[str, object] | None
-    settings: ModelSettings
-
-    def prompt_for(self, turn: Turn, model: Model | None) -> Prompt:
-        offered = [tool.spec for tool in self.tools.values() if tool.name not in self.hidden]
-        sections = list(self.sections)
-        if model and (text := model.describe_tools(offered, self.schema)):
-            sections.append(Section("tool_format", model.name, text))
-        if turn.suffix:
-            sections.append(turn.suffix)
-        names = tuple([spec.name for spec in offered])
-        return Prompt(tuple(sections), names, turn.frame.agent, turn.frame.phase)
+    prompt: Prompt
+    tools: dict[str, Tool]  # those that are withheld too
+    parts: Parts
 
 
-async def guide(turn: Turn) -> tuple[list[Section], Outcome | None]:
-    """Run the agent's guidance, which may change the state or leave the agent."""
-    if not (guidance := turn.member.agent.guidance):
-        return [], None
-    reads = turn.state.temp_reads
-    text, outcome = await run_hook(turn, guidance)
-    return _as_sections(text, "guidance", guidance, turn.state.temp_reads > reads), outcome
+async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
+    """The next call, unless its guidance leaves the agent. With `stay`, that is ignored."""
+    member = actor.member
+    if member.has_computed_guidance or actor.extensions:
+        (guidance, parts), outcome = await run_hook(actor, partial(_gather, actor, stay))
+        if outcome and _leaves(actor, outcome, stay):
+            return outcome
+    else:
+        guidance, parts = await _guidance(actor, actor.readonly_context()), Parts()
+    tools = _all_tools(actor, parts)
+    offered = await _offered(actor, tools, parts)
+    if actor.replacement is not None or member.config.is_replacement:
+        sections = await _replacement(actor, parts)
+    else:
+        transfers = member.agent.auto_transfer and any(tool.spec.routes for tool in tools.values())
+        memory = await _render(actor, "memory", member.agent.memory, actor.readonly_context())
+        slots = {
+            "user_instructions": await _render(
+                actor, "instruction", member.instruction, actor.readonly_context()
+            ),
+            "planning": parts.planning,
+            "tools": _tool_list(offered),
+            "skills": parts.skills,
+            "memory": _movable(memory, "anywhere"),
+        }
+        lasting = [*parts.rules, *[_TRANSFERS] * transfers, *_movable(guidance, "anywhere")]
+        sections = await _preset(actor, parts, slots, lasting) + _movable(parts.context, "late")
+    sections += filter(None, [actor.frame.feedback])
+    await actor.flush()
+    prompt = Prompt(
+        tuple(sections),
+        tuple([tool.name for tool in offered]),
+        member.name,
+        actor.frame.phase,
+        tuple([tool.spec for tool in offered]),
+        member.output.schema if member.output and not parts.working else None,
+    )
+    return Composed(prompt, tools, parts)
 
 
-async def gather(turn: Turn) -> tuple[Parts, dict[str, Tool]]:
-    """What the agent's sources add, and all of its tools in a stable order."""
-    member, parts = turn.member, Parts()
-    sources = member.sources
-    if turn.progress.has_files:
-        from cuecard.context.files import Files
+async def tools_of(actor: Actor) -> dict[str, Tool]:
+    """All of the agent's tools, those of its extensions included."""
+    parts = Parts()
+    if actor.extensions:
+        with passing_context(actor) as context:
+            for extension in actor.extensions:
+                await extension.contribute(context, parts)
+    return _all_tools(actor, parts)
 
-        sources = [Files(summarised=turn.progress.summarised > 0), *sources]
-    for source in sources:
-        await source.contribute(context_for(turn), parts)
-    if member.agent.planning or member.agent.staged:
-        parts.tools.append(planning.plan_tool())
+
+def _leaves(actor: Actor, outcome: Outcome, stay: bool) -> bool:
+    return not stay and (isinstance(outcome, Transfer) or not actor.run.explaining)
+
+
+async def _gather(actor: Actor, stay: bool, context: RunContext) -> tuple[list[Section], Parts]:
+    guidance, parts = await _guidance(actor, context), Parts()
+    if not (context.outcome and _leaves(actor, context.outcome, stay)):
+        state = actor.session.state
+        for extension in actor.extensions:
+            slots = parts.rules, parts.context, parts.skills, parts.planning
+            reads, sizes = state.temp_reads, [len(slot) for slot in slots]
+            await extension.contribute(context, parts)
+            if state.temp_reads > reads:
+                for slot, size in zip(slots, sizes, strict=True):
+                    slot[size:] = [replace(section, stored=NOT_STORED) for section in slot[size:]]
+    return guidance, parts
+
+
+async def _guidance(actor: Actor, context: ReadonlyContext) -> list[Section]:
+    sections: list[Section] = []
+    for text in actor.member.guidance:
+        sections += await _render(actor, "guidance", text, context)
+    return sections
+
+
+def _all_tools(actor: Actor, parts: Parts) -> dict[str, Tool]:
+    member = actor.member
     tools = dict(member.tools)
     for tool in parts.tools:
         if (other := tools.setdefault(tool.name, tool)) is not tool:
@@ -75,119 +122,96 @@ async def gather(turn: Turn) -> tuple[Parts, dict[str, Tool]]:
                 f"{member.agent.source}: agent '{member.name}' has two tools named '{tool.name}', "
                 f"from {other.source} and {tool.source}."
             )
-    return parts, tools
+    return tools
 
 
-async def compose(turn: Turn, guidance: list[Section]) -> Step:
-    member, phase = turn.member, turn.frame.phase
-    parts, tools = await gather(turn)
-    hidden = await _hidden(turn, tools)
-    if turn.is_replaced:
-        sections = _replacement(turn)
-    else:
-        offered = [tool for tool in tools.values() if tool.name not in hidden]
-        if member.agent.auto_transfer and any(tool.spec.routes for tool in offered):
-            guidance = [_TRANSFERS, *guidance]
-        plan = planning.plan_of(turn)
-        slots = {
-            "user_instructions": await _instruction(turn),
-            "planning": [presets.builtin("planning")] if plan and phase != "response" else [],
-            "tools": _tool_list(offered),
-            "skills": parts.skills,
-            "memory": await _computed(turn, "memory", member.agent.memory),
-        }
-        sections = await _preset(turn, slots, parts.rules + guidance) + parts.context
-        if plan:
-            sections += planning.sections(plan)
-    sections += filter(None, (turn.feedback, turn.correction))
-    turn.correction = None
-    await turn.flush()
-    answers = not member.agent.staged or phase == "response"
-    schema = member.output.schema if member.output and answers else None
-    return Step(sections, tools, hidden, schema, member.settings)
-
-
-async def _hidden(turn: Turn, tools: dict[str, Tool]) -> frozenset[str]:
-    member, phase = turn.member, turn.frame.phase
-    hidden = set()
+async def _offered(actor: Actor, tools: dict[str, Tool], parts: Parts) -> list[Tool]:
+    offered, name, outbox = [], actor.frame.agent, actor.run.outbox
     for tool in tools.values():
-        if tool.when and not await settle(tool.when(turn.readonly_context(member.name))):
-            hidden.add(tool.name)
-        elif turn.tracing and (branch := guard_branch(member.name, tool)):
-            turn.events.append(BranchEvent(member.name, branch))
-    if member.agent.staged and phase != "task_execution":
-        hidden |= tools.keys() - ({planning.TOOL_NAME} if phase != "response" else set())
-    if planning.TOOL_NAME in tools and turn.progress.plans and not planning.plan_of(turn):
-        hidden.add(planning.TOOL_NAME)
-    return frozenset(hidden)
+        if tool.when and not await settle(tool.when(actor.readonly_context())):
+            continue
+        if outbox.traces and (branch := guard_branch(name, tool)):
+            outbox.post(BranchEvent(name, branch))
+        if tool.name not in parts.hidden and (parts.only is None or tool.name in parts.only):
+            offered.append(tool)
+    return offered
 
 
-def _replacement(turn: Turn) -> list[Section]:
-    config = turn.member.config
-    text, source = config.replace, config.source
-    if turn.replacement is not None:
-        turn.member.check_replaceable()
-        text, source = turn.replacement, "messages[0]"
-    return [Section("replace", source, text)] if text else []
+async def _replacement(actor: Actor, parts: Parts) -> list[Section]:
+    member = actor.member
+    text, source, lines = member.config.replace, member.config.source, member.config.lines
+    if actor.replacement is not None:
+        member.check_replaceable()
+        text, source, lines = actor.replacement, "messages[0]", ()
+    if left_out := sorted(
+        {s.name for s in parts.rules + parts.context} - {"files", "plan", "correction"}
+    ):
+        problem = f"its prompt is replaced, which leaves no place for: {', '.join(left_out)}."
+        await actor.notice("sections_left_out", f"'{member.name}': {problem}")
+    return [Section("replace", source, text, lines=lines)] if text else []
 
 
-async def _instruction(turn: Turn) -> list[Section]:
-    member = turn.member
-    if member.template:
-        section = member.template.render(turn.state)
-        return [] if not section.text or section.text.isspace() else [section]
-    provider = member.config.append
-    if isinstance(provider, Section):
-        return [provider]
-    return await _computed(turn, "instruction", provider) if callable(provider) else []
-
-
-async def _computed(turn: Turn, name: str, function: InstructionProvider | None) -> list[Section]:
-    if function is None:
-        return []
-    reads = turn.state.temp_reads
-    try:
-        text = await settle(function(turn.readonly_context(turn.frame.agent)))
-    except Exception as error:
-        error.add_note(f"while computing the {name} at {source_of(function)}")
-        raise
-    return _as_sections(text, name, function, turn.state.temp_reads > reads)
-
-
-def _as_sections(text: PromptText, name: str, function: object, one_off: bool) -> list[Section]:
-    if isinstance(text, str):
-        text = Section(name, source_of(function), text)
-    given = [text] if isinstance(text, Section) else text or []
-    if not isinstance(given, list | tuple) or not all(isinstance(s, Section) for s in given):
-        raise ConfigError(
-            f"{source_of(function)}: the {name} function must return text, not {text!r:.80}."
+async def _render(
+    actor: Actor, name: str, text: Text | None, context: ReadonlyContext
+) -> list[Section]:
+    state = actor.session.state
+    reads = state.temp_reads
+    given: PromptText
+    if isinstance(text, Template):
+        given = text.render(state)
+        reads = state.temp_reads  # it marks its own `temp:` values
+    elif callable(text):
+        try:
+            given = await settle(text(context))
+        except Exception as error:
+            error.add_note(f"while computing the {name} at {locate(text)}")
+            raise
+    else:
+        given = text
+    if isinstance(given, str):
+        source, function = locate(text), getattr(text, "__name__", name)
+        given = Section(
+            name, source, given, inserts=(Insert(0, len(given), f"{function}()", source),)
         )
-    kept = [section for section in given if section.text and not section.text.isspace()]
-    return [replace(section, stored=NOT_STORED) for section in kept] if one_off else kept
+    sections = [given] if isinstance(given, Section) else given or []
+    if not isinstance(sections, list | tuple) or not all(isinstance(s, Section) for s in sections):
+        raise ConfigError(
+            f"{locate(text)}: the {name} function must return text, not {given!r:.80}."
+        )
+    kept = [section for section in sections if section.text and not section.text.isspace()]
+    return [replace(s, stored=NOT_STORED) for s in kept] if state.temp_reads > reads else kept
+
+
+def _movable(sections: Sequence[Section], moves: Literal["late", "anywhere"]) -> list[Section]:
+    """Each keeps its movable twin, so that what is worked out from its text is worked out once."""
+    for section in sections:
+        if section.moves == "never" and moves not in section.__dict__:
+            section.__dict__[moves] = replace(section, moves=moves)
+    return [section.__dict__.get(moves, section) for section in sections]
 
 
 def _tool_list(offered: list[Tool]) -> list[Section]:
-    names = ", ".join([tool.name for tool in offered if not tool.spec.routes])
-    return (
-        [Section("tools", "the agent's tools", f"Use your tools when they help: {names}.")]
-        if names
-        else []
-    )
+    """Without those behind a guard, whose coming and going would rewrite the leading message."""
+    names = ", ".join([tool.name for tool in offered if not (tool.spec.routes or tool.when)])
+    text = f"Use your tools when they help: {names}."
+    return [Section("tools", "the agent's tools", text)] if names else []
 
 
-def _preset_name(turn: Turn) -> str:
+def _preset_name(actor: Actor, parts: Parts) -> str:
     """A built-in preset's name, or that of an MCP prompt."""
-    member, phase = turn.member, turn.frame.phase
-    default = "rag_reason" if phase == "reason" and turn.progress.has_files else phase
-    if not (chosen := member.config.preset):
+    phase = actor.frame.phase
+    default = parts.preset or phase if phase == "reason" else phase
+    if not (chosen := actor.member.config.preset):
         return default
     name = _BUILTIN.get(chosen, str(chosen))
-    own_phase = name if name in ("task_execution", "review", "response") else "reason"
-    return name if not member.agent.staged or name == "minimal" or phase == own_phase else default
+    own_phase = name if name in _LATER_PHASES else "reason"
+    return name if not parts.phased or name == "minimal" or phase == own_phase else default
 
 
-async def _preset(turn: Turn, slots: presets.Slots, lasting: list[Section]) -> list[Section]:
-    member, name = turn.member, _preset_name(turn)
+async def _preset(
+    actor: Actor, parts: Parts, slots: presets.Slots, lasting: list[Section]
+) -> list[Section]:
+    member, name = actor.member, _preset_name(actor, parts)
     if not member.prompt_server:
         return presets.fill(name, member.name, slots, lasting)
 
@@ -195,11 +219,11 @@ async def _preset(turn: Turn, slots: presets.Slots, lasting: list[Section]) -> l
         return SEPARATOR.join([section.text for section in sections])
 
     arguments = {slot: joined(sections) for slot, sections in slots.items() if slot != "planning"}
-    arguments["memory"] = SEPARATOR.join(filter(None, [arguments["memory"], turn.progress.summary]))
-    arguments |= {"user_message": turn.user_content, "agent_name": member.name}
-    section, used = await member.prompt_server.get(
-        context_for(turn), MCP_PROMPT_NAMES.get(name, name), arguments
-    )
+    arguments["memory"] = SEPARATOR.join(filter(None, [arguments["memory"], actor.window.summary]))
+    with passing_context(actor) as context:
+        arguments |= {"user_message": context.user_content, "agent_name": member.name}
+        prompt_name = MCP_PROMPT_NAMES.get(name, name)
+        section, used = await member.prompt_server.get(context, prompt_name, arguments)
     if any(s.stored is not None for slot in used for s in slots.get(slot, ())):
         section = replace(section, stored=NOT_STORED)
     # What the server's prompt has no argument for still follows it.

@@ -1,213 +1,294 @@
 """The beginning and the end of a turn, so that its session always continues."""
 
-import msgspec
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, ConflictError, CuecardError, SessionError
-from cuecard.core.events import HandoverEvent, OutputEvent
+from cuecard.core.events import ApprovalEvent, HandoverEvent, NoticeEvent, OutputEvent
+from cuecard.core.facts import Ending, StateChange
 from cuecard.core.functions import settle
-from cuecard.core.messages import AssistantMessage, Message, UserMessage
-from cuecard.core.prompts import Prompt
+from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from cuecard.prompt.config import InstructionProvider
-from cuecard.runtime import planning
 from cuecard.runtime.calls import abandon_calls
-from cuecard.runtime.completion import show
-from cuecard.runtime.compose import compose, guide
-from cuecard.runtime.emitting import emit
-from cuecard.runtime.invoking import Paused, decision_key, storable
-from cuecard.runtime.loop import enter, follow, run_loop
+from cuecard.runtime.completion import storable_error
+from cuecard.runtime.context import Paused, as_decision, decision_key, passing_context
+from cuecard.runtime.loop import set_defaults, work
 from cuecard.runtime.options import log
-from cuecard.runtime.progress import Frame
-from cuecard.runtime.turn import Turn
-from cuecard.tools.base import EndSession, Transfer
+from cuecard.runtime.records import Frame, TurnRecord
+from cuecard.runtime.results import TurnResult, result_of
+from cuecard.runtime.run import Actor, Run, size_of
+from cuecard.runtime.session import decoded
+from cuecard.runtime.state import SHARED, Transaction
+from cuecard.tools.base import EndSession, Escalate, Transfer
 
 
-async def take_turn(turn: Turn, incoming: list[Message]) -> None:
-    progress = turn.progress
-    if not await _begin(turn, incoming):
-        return
-    start = len(turn.messages)
+async def take_turn(run: Run, incoming: list[Message]) -> TurnResult[Any] | ApprovalEvent:
+    """Take a turn, or go on with one that was paused. Gives its result, or what it waits for."""
+    session, record = run.session, run.session.record
+    key = run.options.get("idempotency_key") or ""
+    if key and (earlier := _position_of_request(run, key)) is not None:
+        if not _must_go_on(run, earlier):
+            return await _repeat(run, earlier)
+        await begin(run, [], start=earlier)
+    else:
+        _check_status(run, incoming)
+        await (begin(run, incoming) if incoming else _resume(run))
+
+    turn, actor, start = run.turn, Actor(run, run.turn.frame), len(session.messages)
     try:
-        await run_loop(turn)
-        progress.unfinished = False
+        if record.status == "human":
+            run.ending = HandoverEvent(run.speaker, "waiting")
+        else:
+            record.unfinished = True
+            await _work(actor)
+        record.current, record.unfinished = None, False
     except Paused as paused:
-        turn.replay.results = {k: (s, storable(v)) for k, (s, v) in turn.replay.results.items()}
-        progress.approval, progress.replay = paused.approval, turn.replay
-        turn.ending = paused.approval
+        run.ending = turn.approval = paused.approval
+        _redact_feedback(turn.frame)
     except BaseException as error:
-        await _give_up(turn, error, start)
+        await _give_up(actor, error, start)
         raise
-    await turn.save()
-    if turn.ending:
-        await emit(turn.ending)
+    await session.save()
+    run.outbox.events += filter(None, [run.ending])
+    await actor.flush()
+    return turn.approval or result_of(run, turn.start, turn.spent, actor.answer)
 
 
-async def _begin(turn: Turn, incoming: list[Message]) -> bool:
-    """Set the turn up. False if that was all there is to do."""
-    progress, options = turn.progress, turn.options
-    key = options.get("idempotency_key") or ""
-    if key and (earlier := _request_with(turn, key)):
-        if earlier.turn in progress.overtaken:
-            raise ConflictError(
-                "This request was cut short, and its session has since moved on. It may have had "
-                "effects. To ask again, use a new idempotency key."
-            )
-        if earlier.turn != progress.turn or progress.approval or not progress.unfinished:
-            await _repeat(turn, earlier)
-            return False
-        incoming = []  # its first attempt failed part way: go on from there
-    elif progress.status == "ended" or any(f.outcome == EndSession() for f in progress.frames):
-        raise ConflictError(f"Session '{turn.key.session_id}' has ended. Start a new one.")
-    elif not incoming:
-        await _resume(turn)
-        return True
-    elif options.get("approvals"):
+async def _work(actor: Actor) -> None:
+    if not (extensions := actor.extensions):
+        return await work(actor)
+    with ExitStack() as stack:
+        context = stack.enter_context(passing_context(actor))
+        for extension in extensions:
+            stack.enter_context(extension.wrap_turn(context))
+        try:
+            return await work(actor)
+        except Paused as pause:  # which is no failure for them to see
+            paused = pause
+    raise paused
+
+
+def _redact_feedback(frame: Frame) -> None:
+    frame.feedback = frame.feedback and frame.feedback.redacted()
+    for child in frame.children.values():
+        _redact_feedback(child)
+
+
+def _check_status(run: Run, incoming: list[Message]) -> None:
+    record, options = run.session.record, run.options
+    name, turn = f"Session '{run.session.key.session_id}'", record.current
+    if record.status == "ended" or (turn and isinstance(_outcome_of(turn), EndSession)):
+        raise ConflictError(f"{name} has ended. Start a new one.")
+    if (expected := options.get("expect_status")) and record.status != expected:
+        holder = "a person" if record.status == "human" else "the agent"
+        raise ConflictError(f"{name} is now with {holder}, so the message was not taken.")
+    if incoming and options.get("approvals"):
         raise ConfigError("Give either messages or approvals: a new message denies a waiting call.")
+    waiting = turn.approval if turn and incoming and options.get("keep_approval") else None
+    if waiting and waiting.approver == "operator":
+        raise ConflictError(f"{name} waits for an operator's approval. Try again after that.")
 
-    if incoming and progress.unfinished and not progress.approval:
-        progress.overtaken.append(progress.turn)
-    abandon_calls(turn)
-    merge_state(turn)
+
+async def begin(run: Run, incoming: list[Message], start: int | None = None) -> None:
+    session, record = run.session, run.session.record
+    if incoming and record.unfinished and not (record.current and record.current.approval):
+        record.overtaken.append(record.turn)
+    abandon_turn(run)
+    if run.options.get("redo"):
+        _omit_last_turn(run)
+    record.turn += bool(incoming)
+    if record.turn == 1 and (
+        found := {k: v for k, v in session.state.stored.items() if not k.startswith(SHARED)}
+    ):
+        session.note(StateChange("found", *decoded({**found})))
+    start = len(session.messages) if start is None else start
+    previous = record.active if record.active in run.team.members else None
+    record.current = turn = TurnRecord(Frame(_first_agent(run), "check"), start, previous)
+    turn.stop, record.escalation = record.escalation, None
+    actor = Actor(run, turn.frame)
     if incoming:
-        progress.turn += 1
-        planning.carry_over(turn)
-        receive(turn, incoming, key)
-    turn.user_content = latest_request(turn)
-    if progress.status == "human":
-        await turn.save()
-        await emit(HandoverEvent(turn.speaker, "waiting"))
-        return False
-    progress.frames = [Frame(await _first_agent(turn))]
-    progress.unfinished = True
-    return True
+        _receive(actor, incoming, run.options.get("idempotency_key") or "")
+    await _take_state(actor)
 
 
-def receive(turn: Turn, incoming: list[Message], key: str = "") -> None:
-    *earlier, last = incoming
-    assert isinstance(last, UserMessage)
-    if files := turn.options.get("files"):
+def _omit_last_turn(run: Run) -> None:
+    """A turn that may have changed something stays in sight, since that is the truth."""
+    messages, start = run.session.messages, run.latest_request()
+    tools = [tool for member in run.team.members.values() for tool in member.tools.values()]
+    harmless = {tool.name for tool in tools if tool.read_only}
+    ran = [
+        m
+        for m in messages[start:]
+        if isinstance(m, ToolResult) and m.status not in ("denied", "not_started")
+    ]
+    if start is not None and all(result.name in harmless for result in ran):
+        run.session.record.omitted.update(range(start, len(messages)))
+
+
+def _receive(actor: Actor, incoming: list[Message], key: str = "") -> None:
+    record = actor.session.record
+    last = max(i for i, message in enumerate(incoming) if isinstance(message, UserMessage))
+    request = incoming[last]
+    assert isinstance(request, UserMessage)
+    if files := actor.run.options.get("files"):
         from cuecard.context.files import attach
 
-        last = attach(last, files)
-        turn.progress.has_files = True
-    for message in (*earlier, replace(last, turn=turn.progress.turn, key=key)):
-        turn.add(message)
+        request, record.has_files = attach(request, files), True
+    for message in (
+        *incoming[:last],
+        replace(request, turn=record.turn, key=key),
+        *incoming[last + 1 :],
+    ):
+        actor.add(message)
 
 
-def merge_state(turn: Turn) -> None:
-    variables = turn.team.variables.items()
-    turn.state.merge({name: v.default for name, v in variables if name not in turn.state})
-    turn.state.merge(turn.options.get("state") or {})
+async def _take_state(actor: Actor) -> None:
+    """The state that came with the run, then the defaults of what is still not set."""
+    session, options = actor.session, actor.run.options
+    for name, value in (options.get("grants") or {}).items():
+        variable = session.state.variables.get(name)
+        session.state.temp[name] = variable.convert(name, value) if variable else value
+    if given := options.get("state"):
+        await _write(actor, partial(_set_all, given), StateChange("given"))
+    if actor.team.variables.keys() - session.state.current.keys():
+        await _write(actor, partial(set_defaults, actor), None)
 
 
-def latest_request(turn: Turn) -> str:
-    asked = (m for m in reversed(turn.messages) if type(m) is UserMessage and m.origin == "user")
-    return next((message.text for message in asked), "")
+def _set_all(values: Mapping[str, Any], state: Transaction) -> None:
+    for key, value in values.items():
+        state.set_copy(key, value)
 
 
-async def _first_agent(turn: Turn) -> str:
-    root, active = turn.team.root, turn.progress.active
-    if active and active not in turn.team.members:
+async def _write(actor: Actor, change: Any, by: StateChange | None) -> None:
+    if actor.run.explaining:
+        change(transaction := Transaction(actor.session.state))
+        transaction.finish()
+    else:
+        await actor.session.atomically(change, by)
+
+
+def _first_agent(run: Run) -> str:
+    root, active = run.team.root, run.session.record.active
+    if active and active not in run.team.members:
         message = f"The active agent '{active}' no longer exists, so '{root.name}' goes on."
-        turn.progress.active = turn.previous_agent = None
-        await turn.notice("agent_removed", message)
-    elif active and root.agent.sticky and turn.team[active].agent.sticky:
+        run.session.record.active = None
+        run.outbox.post(NoticeEvent(root.name, "agent_removed", message))
+    elif active and root.agent.sticky and run.team[active].agent.sticky:
         return active
     return root.name
 
 
-async def _resume(turn: Turn) -> None:
-    progress = turn.progress
-    approval, decisions = progress.approval, turn.options.get("approvals") or {}
+async def _resume(run: Run) -> None:
+    turn, decisions = run.session.record.current, run.options.get("approvals") or {}
     if not decisions:
         raise ConfigError("A run needs messages, or approvals for a paused turn.")
-    if not approval or approval.call_id not in decisions or not progress.replay:
-        waiting = f"call '{approval.call_id}' is" if approval else "no call is"
-        raise SessionError(f"In session '{turn.key.session_id}', {waiting} waiting for approval.")
-    for frame in progress.frames:
-        turn.team[frame.agent]  # raises if an edit has removed it
-    turn.replay = progress.replay
-    turn.replay.decisions[decision_key(approval)] = decisions[approval.call_id] is True
-    for name, value in turn.replay.undo.items():
-        if value is None:
-            turn.state.pop(name, None)
-        else:
-            turn.state[name] = msgspec.json.decode(value)
-    turn.replay.undo = {}
-    merge_state(turn)
-    turn.user_content = latest_request(turn)
-    progress.approval = progress.replay = None
-    await turn.store()  # so that no crash can let one yes be used twice
+    if not (turn and (approval := turn.approval)) or approval.call_id not in decisions:
+        waiting = f"call '{turn.approval.call_id}' is" if turn and turn.approval else "no call is"
+        raise SessionError(
+            f"In session '{run.session.key.session_id}', {waiting} waiting for approval."
+        )
+    run.team[turn.frame.agent]  # raises if an edit has removed it
+    decision = turn.decisions[decision_key(approval)] = as_decision(decisions[approval.call_id])
+    await _take_state(Actor(run, turn.frame))
+    # That the yes is used is stored before its call runs, so no crash can let it be used twice.
+    turn.approval, run.approved = None, decision is True
 
 
-def _request_with(turn: Turn, key: str) -> UserMessage | None:
-    return next(
-        (m for m in reversed(turn.messages) if type(m) is UserMessage and m.key == key), None
-    )
+def _position_of_request(run: Run, key: str) -> int | None:
+    messages = run.session.messages
+    for position in range(len(messages) - 1, -1, -1):
+        if type(message := messages[position]) is UserMessage and message.key == key:
+            return position
+    return None
 
 
-async def _repeat(turn: Turn, request: UserMessage) -> None:
-    """Give the answer that `request` got, and run nothing."""
-    for message in turn.messages[turn.messages.index(request) + 1 :]:
-        if isinstance(message, UserMessage) and message.origin == "user":
-            return
-        if isinstance(message, AssistantMessage) and message.shown and message.text:
-            await show(turn, message.text)
-            if (member := turn.team.members.get(message.agent)) and member.output:
-                await emit(OutputEvent(member.name, member.output.parse(message.text)))
-    if turn.progress.approval:
-        await emit(turn.progress.approval)
+def _must_go_on(run: Run, position: int) -> bool:
+    """Whether the request that stands there is the last, and failed part way."""
+    record, request = run.session.record, run.session.messages[position]
+    assert isinstance(request, UserMessage)
+    if request.turn in record.overtaken:
+        raise ConflictError(
+            "This request was cut short, and its session has since moved on. It may have had "
+            "effects. To ask again, use a new idempotency key."
+        )
+    paused = record.current and record.current.approval
+    return request.turn == record.turn and record.unfinished and not paused
 
 
-async def _give_up(turn: Turn, error: BaseException, start: int) -> None:
+async def _repeat(run: Run, position: int) -> TurnResult[Any] | ApprovalEvent:
+    """Give the answer that this request got, and run nothing."""
+    result, turn = result_of(run, position, [], None), run.session.record.current
+    if result.text:
+        await run.show(result.text)
+    if result.is_typed:
+        run.outbox.post(OutputEvent(result.agent, result.output))
+    approval = turn.approval if turn and turn.start <= position else None
+    run.outbox.events += filter(None, [approval])
+    await run.outbox.flush()
+    return approval or result
+
+
+def _outcome_of(turn: TurnRecord) -> object:
+    outcomes = turn.frame.batch.outcomes.values() if turn.frame.batch else ()
+    return next(iter(outcomes), turn.stop)
+
+
+def abandon_turn(run: Run) -> None:
+    """End a turn that was cancelled, crashed or left paused, with a result for every call."""
+    record = run.session.record
+    if not (turn := record.current):
+        return
+    abandon_calls(Actor(run, turn.frame))
+    match _outcome_of(turn):  # a result has already told the model that this happened
+        case Transfer(to):
+            record.active = to
+        case EndSession():
+            record.status = "ended"
+        case Escalate() as escalation:
+            record.escalation = escalation
+    record.current = None
+
+
+async def _give_up(actor: Actor, error: BaseException, start: int) -> None:
     """Store what is true of a turn that failed or was cancelled."""
-    failed = isinstance(error, Exception)
-    agent = turn.speaker
-    turn.progress.unfinished = [frame.stage for frame in turn.progress.frames] != ["after"]
-    abandon_calls(turn)
-    if turn.partial and not failed:
-        turn.add(AssistantMessage("".join(turn.partial) + " [interrupted]", agent=agent))
-    elif failed and not any(isinstance(m, AssistantMessage) for m in turn.messages[start:]):
-        turn.forget_unsaved()  # it can be sent again, and one too large cannot block the session
+    run, session = actor.run, actor.session
+    failed, agent, context = isinstance(error, Exception), run.speaker, actor.readonly_context()
+    session.record.unfinished = actor.frame.stage not in ("after", "done")
+    for transaction in list(session.state.transactions):
+        session.finish(transaction, None if transaction.finished else StateChange("written"))
+    abandon_turn(run)
+    # Only Cuecard's own errors are meant to be shown; another's text may hold a secret.
+    text = storable_error(actor, error) if isinstance(error, CuecardError) else type(error).__name__
+    ending = Ending("failed", text) if failed else Ending("cancelled")
+    if run.unkept and not failed:
+        actor.add(AssistantMessage("".join(run.unkept) + " [interrupted]", agent=agent))
+    elif failed and not any(
+        type(m) is AssistantMessage and not m.branch for m in session.messages[start:]
+    ):
+        # It can be sent again, and one too large cannot block the session.
+        for result in session.forget_unsaved():
+            session.messages.append(result)
+            session.record.window.size += 0 if result.branch else size_of(result)
+        if (actor.request or 0) >= len(session.messages):
+            ending = replace(ending, request=context.user_content)
+    actor.note(replace(ending, version=run.version, time=time.time()))
     try:
-        if turn.messages or turn.records:  # else there is no session worth keeping
-            await turn.store()
+        if session.messages or session.calls:  # else there is no session worth keeping
+            await session.save(quietly=True)
     except CuecardError as second:  # the next turn mends the session from its last save
         log.debug("The failed turn could not be stored: %s", second)
     if failed:
-        await turn.flush()  # what it did before it failed
-        if text := await host_text(turn, turn.team.root.agent.error_message):
-            await show(turn, text)
+        await actor.flush()  # what it did before it failed
+        context.agent_name = run.team.root.name
+        if text := await host_text(run.team.root.agent.error_message, context):
+            await run.show(text)
 
 
-async def host_text(turn: Turn, text: str | InstructionProvider | None) -> str:
+async def host_text(text: str | InstructionProvider | None, context: Any) -> str:
     """The welcome or the error message."""
-    if callable(text):
-        return str(await settle(text(turn.readonly_context(turn.team.root.name))) or "")
-    return text or ""
-
-
-async def rehearse(turn: Turn, incoming: list[Message], agent: str | None, phase: str) -> Prompt:
-    """The prompt of the next model call, by the steps of a real turn. Nothing is stored."""
-    turn.explaining = True
-    abandon_calls(turn)
-    merge_state(turn)
-    if incoming or turn.options.get("files"):
-        receive(turn, incoming or [UserMessage("")])
-    planning.carry_over(turn)
-    turn.user_content = latest_request(turn)
-    turn.progress.frames = [Frame(turn.team[agent].name if agent else await _first_agent(turn))]
-    while True:
-        if turn.frame.stage == "enter":
-            outcome = await enter(turn)
-            if outcome and (agent or not isinstance(outcome, Transfer)):
-                outcome, turn.frame.stage = None, "reason"
-        else:
-            guidance, outcome = await guide(turn)
-            if agent or not isinstance(outcome, Transfer):
-                break
-        if outcome:
-            await follow(turn, outcome)
-    turn.frame.phase = phase
-    step = await compose(turn, guidance)
-    return step.prompt_for(turn, turn.member.model if turn.member.named_model else None)
+    return str(await settle(text(context)) or "") if callable(text) else text or ""

@@ -1,140 +1,205 @@
-"""The one loop. It moves the top frame from stage to stage until no frame is left.
+"""The one loop. It moves an agent's frame from stage to stage until that is done.
 
-    enter -> reason <-> tools
-               `-> after
+    check -> enter -> reason <-> tools
+                        `-> review -> after -> done
 
-Any stage can end in an outcome: a transfer, a delegation, an escalation or the session's end.
-The frames are stored, so a turn that a confirmation paused can go on in another process.
+Any stage can end in an outcome: a transfer, an escalation or the session's end. Delegates and
+child turns run this same loop on frames of their own. The frames are stored, so a turn that a
+confirmation paused can go on in another process.
 """
 
-from cuecard.core.errors import ContextOverflowError, LimitError
-from cuecard.core.events import EndEvent, HandoverEvent, PhaseEvent, ToolResultEvent, TransferEvent
-from cuecard.core.functions import settle
-from cuecard.core.messages import ToolStatus, UserMessage
-from cuecard.runtime import planning
-from cuecard.runtime.calls import abandon_calls, add_result, serve_calls
-from cuecard.runtime.compose import gather
-from cuecard.runtime.emitting import emit
-from cuecard.runtime.invoking import run_hook
-from cuecard.runtime.progress import Frame
-from cuecard.runtime.reasoning import advance_phase, reason
-from cuecard.runtime.turn import Turn
-from cuecard.tools.base import Delegate, EndSession, Escalate, Outcome, Transfer
+from collections.abc import Awaitable, Callable
+from functools import partial
+from zlib import crc32
 
-MAX_ENTRIES = 100  # of agents, in one turn
-MAX_REPEATS = 3  # of one agent, with the state unchanged
-MAX_DEPTH = 8  # of delegation
+from cuecard.core.errors import ConfigError, InputRefusedError, LimitError
+from cuecard.core.events import EndEvent, HandoverEvent, TransferEvent
+from cuecard.core.facts import Ending
+from cuecard.core.functions import locate, settle
+from cuecard.core.messages import AssistantMessage, ToolResult
+from cuecard.runtime.agent import InputCheck
+from cuecard.runtime.calls import abandon_calls, serve_calls
+from cuecard.runtime.compose import tools_of
+from cuecard.runtime.context import Paused, RunContext, passing_context, run_hook
+from cuecard.runtime.reasoning import reason, review
+from cuecard.runtime.records import Stage
+from cuecard.runtime.run import Actor
+from cuecard.runtime.state import Transaction
+from cuecard.tools.base import (
+    Delegate,
+    EndSession,
+    Escalate,
+    Outcome,
+    ToolInterruptedError,
+    Transfer,
+)
+
+MAX_TRANSFERS = 1000  # in one turn
+MAX_REPEATS = 3  # entries into one agent, with the state unchanged
 
 
-async def run_loop(turn: Turn) -> None:
-    while turn.progress.frames:
-        try:
-            outcome = await _STAGES[turn.frame.stage](turn)
-        except ContextOverflowError as error:
-            if not turn.frame.branch:
-                raise
-            await _return(turn, "interrupted", f"Interrupted: {error} It may have had effects.")
-            continue
-        await turn.flush()
+async def work(actor: Actor) -> None:
+    """Run an agent until it has answered, or has ended the turn."""
+    frame = actor.frame
+    while frame.stage != "done":
+        outcome = actor.run.turn.stop if not actor.caller and frame.stage != "tools" else None
+        outcome = outcome or await _STAGES[frame.stage](actor)
+        await actor.flush()
         if outcome:
-            await follow(turn, outcome)
+            await follow(actor, outcome)
 
 
-async def enter(turn: Turn) -> Outcome | None:
-    agent = turn.member.agent
-    if turn.progress.escalation:
-        return turn.progress.escalation
-    if agent.before_reasoning and (outcome := (await run_hook(turn, agent.before_reasoning))[1]):
+async def work_for_caller(actor: Actor) -> None:
+    """Run a delegate or a child turn. Its frame stays only if it pauses."""
+    assert actor.caller
+    paused = False
+    try:
+        if actor.frame.stage == "check":
+            set_defaults(actor, defaults := Transaction(actor.session.state))
+            defaults.finish()
+        await work(actor)
+    except Paused:
+        paused = True
+        raise
+    finally:
+        if not paused:
+            abandon_calls(actor)
+            del actor.caller.frame.children[actor.frame.branch]
+
+
+def set_defaults(actor: Actor, state: Transaction) -> None:
+    """Give each of the team's variables that is not set its default."""
+    known = actor.session.state
+    known.variables = {**actor.team.variables, **known.variables}
+    for name, variable in actor.team.variables.items():
+        if name not in known.current and name not in state:
+            state.set_copy(name, variable.default)
+
+
+async def _check(actor: Actor) -> Outcome | None:
+    """The checks of the agent and of all above it see the user's message, the root's first."""
+    frame, session = actor.frame, actor.session
+    words = outcome = None
+    if checks := [
+        m.agent.check_input for m in reversed(actor.member.lineage) if m.agent.check_input
+    ]:
+        words, outcome = await run_hook(actor, partial(_first_refusal, checks))
+    frame.stage = "enter"
+    if words is None:
+        return outcome
+    if actor.caller and actor.member.output:
+        raise InputRefusedError(words)
+    frame.stage, frame.reply = "done", AssistantMessage(words, agent=frame.agent)
+    actor.answer = (words,)
+    if actor.caller:
+        return None
+    actor.add(frame.reply)
+    session.record.refused.add(actor.run.turn.start)
+    session.record.omitted.update(range(actor.run.turn.start, len(session.messages)))
+    actor.note(Ending("refused"))
+    await actor.run.show(words)
+    return None if isinstance(outcome, Transfer) else outcome
+
+
+async def _first_refusal(checks: list[InputCheck], context: RunContext) -> str | None:
+    for check in checks:
+        verdict: object = await settle(check(context, context.user_content))
+        if isinstance(verdict, str):
+            return verdict
+        if verdict not in (None, True):
+            raise ConfigError(
+                f"{locate(check)}: check_input returned {verdict!r:.80}. Return None to accept "
+                "the message, or the words to refuse it with."
+            )
+    return None
+
+
+async def enter(actor: Actor) -> Outcome | None:
+    agent = actor.member.agent
+    if agent.before_reasoning and (outcome := (await run_hook(actor, agent.before_reasoning))[1]):
         return outcome
     if agent.entry:
-        turn.frame.agent = agent.entry
-        return None
-    turn.frame.stage = "reason"
-    if agent.staged:
-        await emit(PhaseEvent(agent.name, "reason"))
+        actor.frame.agent = agent.entry
+    else:
+        actor.frame.stage = "reason"
     return None
 
 
-async def _tools(turn: Turn) -> Outcome | None:
-    frame = turn.frame
-    if turn.tools is None:  # after a pause or a delegation
-        _, turn.tools = await gather(turn)
-    tools, turn.tools = turn.tools, None
-    if delegation := await serve_calls(turn, tools):
-        return delegation
-    planning.after_calls(turn)
-    frame.stage = "reason"
-    if turn.member.agent.staged and not frame.outcome:
-        await advance_phase(turn)
-    return frame.outcome
+async def _tools(actor: Actor) -> Outcome | None:
+    frame, tools = actor.frame, actor.tools or await tools_of(actor)  # none after a pause
+    batch, actor.tools = frame.batch, None
+    assert batch
+    await serve_calls(actor, tools)
+    asked, *later = actor.session.messages[batch.position :]
+    assert isinstance(asked, AssistantMessage)
+    outcomes = [batch.outcomes[call.id] for call in asked.calls if call.id in batch.outcomes]
+    if extensions := actor.extensions:
+        results = [m for m in later if isinstance(m, ToolResult) and m.branch == frame.branch]
+        with passing_context(actor) as context:
+            context.outcome = outcomes[0] if outcomes else None
+            for extension in extensions:
+                extension.after_calls(context, results)
+    await actor.flush()
+    frame.stage, frame.batch = "reason", None
+    return outcomes[0] if outcomes else None
 
 
-async def _after(turn: Turn) -> Outcome | None:
-    frame, progress = turn.frame, turn.progress
-    if not frame.branch:
-        progress.active = frame.agent
-    if (hook := turn.member.agent.after_reasoning) and (outcome := (await run_hook(turn, hook))[1]):
+async def _after(actor: Actor) -> Outcome | None:
+    if not actor.caller:
+        actor.session.record.active = actor.frame.agent
+    if (hook := actor.member.agent.after_reasoning) and (
+        outcome := (await run_hook(actor, hook))[1]
+    ):
         return outcome
-    await _return(turn, "done", frame.answer)
+    actor.frame.stage = "done"
     return None
 
 
-async def _return(turn: Turn, status: ToolStatus, text: str) -> None:
-    """End the top frame. A delegate's caller gets `text` as the result of its call."""
-    frame = turn.progress.frames.pop()
-    if turn.progress.frames:
-        caller = turn.frame
-        call = next(call for call in turn.open_calls(caller) if call.id == frame.branch)
-        text = add_result(turn, caller, call, status, text)
-        turn.events.append(TransferEvent(frame.agent, caller.agent, "return"))
-        turn.events.append(ToolResultEvent(caller.agent, call.id, call.name, text, status))
-        await turn.save()  # before it is shown, as for any other result
+_STAGES: dict[Stage, Callable[[Actor], Awaitable[Outcome | None]]] = {
+    "check": _check,
+    "enter": enter,
+    "reason": reason,
+    "tools": _tools,
+    "review": review,
+    "after": _after,
+}
 
 
-_STAGES = {"enter": enter, "reason": reason, "tools": _tools, "after": _after}
-
-
-async def follow(turn: Turn, outcome: Outcome) -> None:
-    frame, progress = turn.frame, turn.progress
+async def follow(actor: Actor, outcome: Outcome) -> None:
+    run, frame, record = actor.run, actor.frame, actor.session.record
     match outcome:
         case Transfer(to):
-            frame.outcome = None
-            _check_route(turn, to)
-            progress.frames[-1] = Frame(to, branch=frame.branch)
-            if not frame.branch:
-                progress.active = to
-            turn.correction = turn.feedback = None
-            await emit(TransferEvent(frame.agent, to))
-        case Delegate(to, request):
-            if len(progress.frames) > MAX_DEPTH:
-                chain = " -> ".join([f.agent for f in progress.frames])
-                raise LimitError(f"Delegation went more than {MAX_DEPTH} deep: {chain} -> {to}.")
-            call_id = turn.open_calls(frame)[0].id
-            progress.frames.append(Frame(turn.team[to].name, branch=call_id))
-            progress.branched = True
-            if request:
-                text = f"[request from {frame.agent}]\n{request}"
-                turn.add(UserMessage(text, origin="runtime", branch=call_id))
-            await emit(TransferEvent(frame.agent, to, "delegate"))
+            _check_route(actor, to)
+            before = frame.agent
+            frame.pass_to(to)
+            if not actor.caller:
+                record.active = to
+            await actor.tell(TransferEvent(before, to))
+        case Delegate(to):
+            raise ConfigError(f"Only a tool can delegate. From a hook, use ctx.run to ask '{to}'.")
+        case _ if actor.caller:  # it is for the agent that talks to the user to end the turn
+            run.turn.stop = run.turn.stop or outcome
+            raise ToolInterruptedError(f"Interrupted: '{frame.agent}' ended the turn.")
         case Escalate(why):
-            frame.outcome = progress.escalation = None
-            handler = turn.policy.on_escalate
-            context = turn.readonly_context(frame.agent)
+            run.turn.stop, handler = (
+                outcome,
+                run.policy.on_escalate if run.options.get("keep", True) else None,
+            )
+            context = actor.readonly_context()
             taken = handler is not None and await settle(handler(context, why)) is not False
-            abandon_calls(turn)
-            if taken:
-                progress.status = "human"
-            turn.ending = HandoverEvent(frame.agent, "accepted" if taken else "unavailable", why)
+            frame.stage, run.turn.stop = "done", None
+            record.status = "human" if taken else record.status
+            run.ending = HandoverEvent(frame.agent, "accepted" if taken else "unavailable", why)
         case EndSession():
-            abandon_calls(turn)
-            progress.status = "ended"
-            turn.ending = EndEvent(frame.agent)
+            frame.stage, record.status, run.ending = "done", "ended", EndEvent(frame.agent)
 
 
-def _check_route(turn: Turn, to: str) -> None:
-    state = hash(frozenset(turn.state.encoded().items()))
-    turn.route.append((turn.team[to].name, state))
-    if turn.route.count((to, state)) > MAX_REPEATS or len(turn.route) > MAX_ENTRIES:
-        names = [name for name, _ in turn.route]
+def _check_route(actor: Actor, to: str) -> None:
+    route, values = actor.run.turn.route, actor.session.state.current
+    state = crc32(repr((actor.frame.branch, sorted(values.items()))).encode())
+    route.append((actor.team[to].name, state))
+    if route.count((to, state)) > MAX_REPEATS or len(route) > MAX_TRANSFERS:
+        names = [name for name, _ in route]
         start = max((i for i, name in enumerate(names[:-1]) if name == to), default=0)
-        raise LimitError(f"The turn goes in circles: {' -> '.join(names[start:])}.")
+        circle = " -> ".join(names[start:])
+        raise LimitError(f"The turn goes in circles, after {len(route):,} transfers: {circle}.")

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Literal, TypedDict
@@ -14,17 +14,30 @@ from cuecard.core.errors import ConfigError
 from cuecard.core.events import ApprovalEvent
 from cuecard.core.files import read_text
 from cuecard.core.functions import MaybeAwaitable
-from cuecard.core.messages import AssistantMessage, Attachment, Image, Message, UserMessage
-from cuecard.core.prompts import NOT_STORED, Section
-from cuecard.models.base import Model, Reply, Request
+from cuecard.core.messages import (
+    AssistantMessage,
+    Attachment,
+    Image,
+    Message,
+    Pdf,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from cuecard.core.prompts import NOT_STORED, SEPARATOR, Section
+from cuecard.core.state import to_json, to_text
+from cuecard.extensions.base import CallTool, Extension
+from cuecard.extensions.stand_ins import ModelStandIn
+from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import ReadonlyContext
 from cuecard.runtime.agent import PathLike
-from cuecard.tools.base import Arguments, Tool, ToolContext
+from cuecard.runtime.cache_advice import WasteWatcher
+from cuecard.tools.base import Denial
 
 log = logging.getLogger("cuecard")
 
-Messages = str | Sequence[Mapping[str, Any]] | None
-Approver = Callable[[ApprovalEvent], MaybeAwaitable[bool]]
+Messages = str | Sequence[Any] | None  # items as in Chat Completions
+Approver = Callable[[ApprovalEvent], MaybeAwaitable[bool | Denial]]
 EscalationHandler = Callable[[ReadonlyContext, str], MaybeAwaitable[bool | None]]
 
 SUFFIX_VARIABLE = "CUECARD_APPEND_SYSTEM_PROMPT"
@@ -32,26 +45,38 @@ SUFFIX_VARIABLE = "CUECARD_APPEND_SYSTEM_PROMPT"
 outer_suffix: ContextVar[Section | None] = ContextVar("outer_suffix")
 
 
-class RunOptions(TypedDict, total=False):
-    """The keyword arguments of one run."""
+class Options(TypedDict, total=False):
+    """The keyword arguments of one run, but for `deps`, whose type depends on the agent."""
 
     session_id: str | None
     user_id: str | None
     state: Mapping[str, Any] | None  # merged before the turn
-    deps: Any  # for tools and instruction functions; never stored
+    grants: Mapping[str, Any] | None  # state that holds for this run alone, and is never stored
     files: Sequence[PathLike | Attachment]
     suffix: str | None  # for this run alone, in place of the runner's; always literal text
+    model: str | Model | None  # in place of every agent's own
+    settings: ModelSettings | None  # what it sets goes over every agent's own
+    extensions: Sequence[Extension]  # for every agent, delegate and child turn
     approve: Approver | None  # in place of the runner's
-    approvals: Mapping[str, bool] | None  # the answer to a paused turn, by call id
+    approvals: Mapping[str, bool | Denial] | None  # the answer to a paused turn, by call id
     idempotency_key: str | None  # a repeated key gives the first answer again
+    redo: bool  # the model no longer sees the last turn, unless that changed something
     trace: bool  # also yield `call` and `branch` events
+    # For a host that serves others
+    keep: bool  # False stores no session, only what the turn writes to `app:` and `user:` keys
+    keep_approval: bool  # refuse a message while an operator's approval waits
+    expect_status: Literal["open", "human"] | None  # refuse a message if the session is otherwise
     # Called in place of `model.stream` and `tool.run`, so that a test can watch or stand in.
-    call_model: Callable[[Model, Request], AsyncGenerator[str | Reply, None]]
-    call_tool: Callable[[Tool, Arguments, ToolContext], Awaitable[Any]]
+    call_model: ModelStandIn
+    call_tool: CallTool
+
+
+class RunOptions(Options, total=False):
+    deps: Any  # for tools and instruction functions; never stored
 
 
 class Policy(Struct, frozen=True):
-    """The limits and callbacks that a runner gives each of its turns."""
+    """What a runner gives each of its runs."""
 
     max_steps: int
     tool_timeout: float
@@ -59,6 +84,28 @@ class Policy(Struct, frozen=True):
     cache_layout: bool
     approve: Approver | None
     on_escalate: EscalationHandler | None
+    extensions: Sequence[Extension]
+    waste: WasteWatcher
+
+
+class _Fields(dict[str, Any]):
+    def __getattribute__(self, name: str) -> Any:
+        return self[name] if name in self else super().__getattribute__(name)
+
+
+def deps_from(values: Mapping[str, Any], kind: type | None) -> Any:
+    if kind is None:
+        return _Fields(values)
+    from cuecard.tools.shapes import shape_of
+
+    try:
+        try:
+            parse = shape_of(kind).parse
+        except TypeError:  # an ordinary class
+            return kind(**values)
+        return parse(to_text(values))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"These deps make no {kind.__name__}: {error}") from None
 
 
 def literal_suffix(text: str, source: str) -> Section | None:
@@ -96,38 +143,81 @@ class _Picture(Struct, tag_field="type", tag="image_url"):
     image_url: _Url | str
 
 
+class _File(Struct):
+    file_data: str
+    filename: str = ""
+
+
+class _Document(Struct, tag_field="type", tag="file"):
+    file: _File
+
+
+class _Function(Struct):
+    name: str
+    arguments: str | dict[str, Any] = "{}"
+
+
+class _Call(Struct):
+    id: str
+    function: _Function
+
+
 class _Given(Struct):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Text | _Picture]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Text | _Picture | _Document] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
 
 
 def parse_messages(messages: Messages) -> tuple[str | None, list[Message]]:
-    """The system message at index 0, if there is one, and the conversation after it."""
+    """The system messages that begin a Chat Completions history, and the conversation after."""
     if messages is None:
         return None, []
     listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
     try:
-        given = msgspec.json.decode(msgspec.json.encode(listed), type=list[_Given])
+        given = msgspec.json.decode(to_json(listed), type=list[_Given])
     except (TypeError, ValueError, msgspec.DecodeError) as error:
         raise ConfigError(
             f"messages must be text, or a list of {{'role', 'content'}} items: {error}"
         ) from None
-    system = None
+    system: list[str] = []
     parsed: list[Message] = []
+    unanswered: dict[str, str] = {}  # the name of each call that has no result yet
     for index, item in enumerate(given):
-        parts = [_Text(item.content)] if isinstance(item.content, str) else item.content
+        parts = [_Text(item.content)] if isinstance(item.content, str) else item.content or []
         text = "\n".join([part.text for part in parts if isinstance(part, _Text)])
-        urls = [part.image_url for part in parts if isinstance(part, _Picture)]
-        if item.role == "user":
-            images = [Image(url if isinstance(url, str) else url.url) for url in urls]
-            parsed.append(UserMessage(text, tuple(images)))
+        if item.role == "tool":
+            if (call_id := item.tool_call_id or "") not in unanswered:
+                raise ConfigError(f"messages[{index}] answers no call: '{call_id}' is not waiting.")
+            parsed.append(ToolResult(call_id, unanswered.pop(call_id), text))
+        elif unanswered:
+            break
+        elif item.role == "user":
+            if item.content is None:
+                raise ConfigError(f"messages[{index}] has no content.")
+            parsed.append(_from_user(text, parts))
         elif item.role == "assistant":
-            parsed.append(AssistantMessage(text))
-        elif index == 0:
-            system = text
-        else:
+            asked = [(call.id, call.function) for call in item.tool_calls or ()]
+            calls = tuple([ToolCall(id, f.name, to_text(f.arguments)) for id, f in asked])
+            parsed.append(AssistantMessage(text, calls))
+            unanswered = {call.id: call.name for call in calls}
+        elif parsed:
             raise ConfigError(f"messages[{index}] is a system message. Only the first can be.")
+        else:
+            system.append(text)
+    for call_id, name in unanswered.items():
+        raise ConfigError(
+            f"In messages, the call '{call_id}' to {name} is not followed by its result."
+        )
     # A system message alone can go with the approvals that resume a turn.
-    if not (isinstance(parsed[-1], UserMessage) if parsed else system is not None):
-        raise ConfigError("messages must end with a user message.")
-    return system, parsed
+    asks = any(isinstance(message, UserMessage) for message in parsed)
+    if not (asks and not isinstance(parsed[-1], AssistantMessage) if parsed else system):
+        raise ConfigError("messages must end with a user message, or with the results of calls.")
+    return SEPARATOR.join(system) if system else None, parsed
+
+
+def _from_user(text: str, parts: Sequence[_Text | _Picture | _Document]) -> UserMessage:
+    urls = [part.image_url for part in parts if isinstance(part, _Picture)]
+    images = [Image(url if isinstance(url, str) else url.url) for url in urls]
+    pdfs = [Pdf(p.file.file_data, p.file.filename) for p in parts if isinstance(p, _Document)]
+    return UserMessage(text, tuple(images), pdfs=tuple(pdfs))

@@ -1,173 +1,258 @@
-"""One step of an agent: compose the prompt, call the model, and judge what it says."""
+"""An agent's model calls, and what becomes of their replies."""
 
 import os
-from collections.abc import Sequence
+import re
+from functools import partial
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from cuecard.core.errors import AnswerError, ContextOverflowError, LimitError
-from cuecard.core.events import OutputEvent, PhaseEvent, ToolCallEvent
-from cuecard.core.functions import source_of
-from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+from cuecard.core.errors import (
+    AnswerError,
+    ContentRefusedError,
+    ContextOverflowError,
+    LimitError,
+    ModelError,
+)
+from cuecard.core.events import OutputEvent, ToolCallEvent
+from cuecard.core.facts import Draft
+from cuecard.core.functions import locate, settle
+from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from cuecard.core.prompts import NOT_STORED, Section
+from cuecard.extensions.base import Extension, ModelCall, Retry
 from cuecard.models.base import Reply
-from cuecard.runtime import compaction, planning
-from cuecard.runtime.agent import Retry
-from cuecard.runtime.completion import complete, show
-from cuecard.runtime.compose import Step, compose, guide
-from cuecard.runtime.emitting import emit
-from cuecard.runtime.invoking import run_hook
-from cuecard.runtime.turn import Turn
+from cuecard.runtime import compaction, refusals
+from cuecard.runtime.calls import CUT_OFF, answer_with
+from cuecard.runtime.completion import complete
+from cuecard.runtime.compose import Composed, compose
+from cuecard.runtime.context import RunContext, passing_context, run_hook
+from cuecard.runtime.history import history
+from cuecard.runtime.records import Batch, Rejected
+from cuecard.runtime.run import Actor
 from cuecard.tools.base import Outcome
 
 MAX_REJECTIONS = 3
+MAX_WITHHELD = 8  # messages, for one call
 NO_NEW_MESSAGE = "[no new message from the user]"
+TURNED_DOWN = "[That answer was not accepted, and the user has not seen it. Give a better one.]"
 
 
-async def reason(turn: Turn) -> Outcome | None:
-    frame, agent = turn.frame, turn.member.agent
-    turn.steps += 1
-    if turn.steps > turn.policy.max_steps:
+def reviewers_of(actor: Actor) -> list[Any]:
+    own = [e.review for e in actor.extensions if type(e).review is not Extension.review]
+    return [*filter(None, [actor.member.agent.check_answer]), *own]
+
+
+def call_for(actor: Actor, composed: Composed) -> ModelCall:
+    messages = history(actor)
+    if not messages or isinstance(messages[-1], AssistantMessage):  # or it would be continued
+        actor.add(UserMessage(NO_NEW_MESSAGE, origin="runtime"))
+        messages = history(actor)
+    specs = [tool.spec for tool in composed.tools.values()]
+    return ModelCall(actor.model, composed.prompt, messages, specs, actor.settings)
+
+
+async def reason(actor: Actor) -> Outcome | None:
+    """Make one model call. Its reply leads to the stage "tools", "review" or "after"."""
+    run, frame = actor.run, actor.frame
+    if not isinstance(composed := await compose(actor), Composed):
+        return composed
+    run.turn.steps += 1
+    if run.turn.steps > run.policy.max_steps:
         raise LimitError(
-            f"Agent '{agent.name}' made {turn.policy.max_steps} model calls in one turn without "
+            f"Agent '{frame.agent}' made {run.policy.max_steps} model calls in one turn without "
             "finishing. If the task needs more, raise max_steps."
         )
-    guidance, outcome = await guide(turn)
-    if outcome:
-        return outcome
-    step = await compose(turn, guidance)
-    plan = planning.plan_of(turn)
-    working = agent.staged and frame.phase != "response"
-    unplanned = plan is not None and planning.owed_for_answer(plan) is not None and not agent.staged
-    live = not (frame.branch or working or unplanned or agent.check_answer or step.schema)
+    parts, is_typed = composed.parts, composed.prompt.output_schema is not None
+    unchecked = not (frame.branch or parts.quiet or parts.working or reviewers_of(actor))
+    live, previews = unchecked and not is_typed, unchecked and is_typed and run.outbox.listens
 
-    text, reply = await _complete_within_window(turn, step, live)
-    message = AssistantMessage(
-        text, _unique(turn, reply.calls), agent.name, reply.native, live, branch=frame.branch
-    )
+    text, reply = await _ask(actor, composed, live, previews)
+    if not (text.strip() or reply.calls or reply.truncated or parts.working or reviewers_of(actor)):
+        text, reply = await _ask_again(actor, composed, live, previews, reply)
+    message = AssistantMessage(text, _unique(actor, reply.calls), frame.agent, reply.native, live)
     if reply.truncated:
-        await turn.notice("truncated", "The reply stopped at the model's limit on output tokens.")
+        code = "cut_off" if message.calls or frame.branch or parts.working else "truncated"
+        await actor.notice(code, "The reply stopped at the model's limit on output tokens.")
     if message.calls:
-        frame.stage, frame.asked_at = "tools", len(turn.messages)
-        frame.hidden, frame.planned = tuple(step.hidden), plan is not None and plan.current
-        turn.tools = step.tools
-        _keep(turn, message)
-        await turn.flush()
+        hidden = tuple(sorted(composed.tools.keys() - {*composed.prompt.tools}))
+        batch = Batch(len(actor.session.messages), [call.id for call in message.calls], hidden)
+        frame.stage, frame.batch, actor.tools = "tools", batch, composed.tools
+        _keep(actor, message)
         for call in message.calls:
-            await emit(ToolCallEvent(agent.name, call.id, call.name, call.arguments))
+            run.outbox.post(ToolCallEvent(frame.agent, call.id, call.name, call.arguments))
+        if reply.truncated:
+            await answer_with(actor, message.calls[-1], "not_started", CUT_OFF)
     elif live:
-        _keep(turn, message)
-        frame.stage, frame.answer = "after", text
-    elif planning.rejects_answer(turn):
-        pass
-    elif working:
-        _keep(turn, message)
-        await advance_phase(turn, message)
-    else:
-        return await _judge(turn, message)
+        _keep(actor, message)
+        frame.stage, frame.reply, actor.answer = "after", message, (text,)
+    elif not _is_early(actor, message):
+        frame.stage, frame.reply = "review", message
     return None
 
 
-def _keep(turn: Turn, message: AssistantMessage) -> None:
-    turn.add(message)
-    turn.partial = []
+def _keep(actor: Actor, message: AssistantMessage) -> None:
+    actor.add(message)
+    if not actor.caller:
+        actor.run.unkept = []
 
 
-async def advance_phase(turn: Turn, report: AssistantMessage | None = None) -> None:
-    phase = planning.next_phase(turn, report)
-    await turn.flush()
-    if phase != turn.frame.phase:
-        turn.frame.phase = phase
-        await emit(PhaseEvent(turn.frame.agent, phase))
+def _is_early(actor: Actor, message: AssistantMessage) -> bool:
+    with passing_context(actor) as context:
+        verdicts = (e.before_answer(context, message.text) for e in actor.extensions)
+        if (verdict := next(filter(None, verdicts), None)) and verdict.keep:
+            actor.add(message)
+        elif verdict:
+            actor.note(Draft(message.text))
+    return verdict is not None
 
 
-def _history(turn: Turn) -> Sequence[Message]:
-    history = turn.history()
-    if not history or isinstance(history[-1], AssistantMessage):  # or it would be continued
-        turn.add(UserMessage(NO_NEW_MESSAGE, origin="runtime", branch=turn.frame.branch))
-        return turn.history()
-    return history
+async def _ask(actor: Actor, composed: Composed, live: bool, previews: bool) -> tuple[str, Reply]:
+    """Call the model, on less of the history if it cannot take all of it."""
+    record, withheld = actor.session.record, list[int]()
+    if compaction.is_nearly_full(actor, composed.prompt):
+        await compaction.compact(actor, overflowed=False)
+    try:
+        while True:
+            call = call_for(actor, composed)
+            try:
+                said = await complete(actor, call, live=live, previews=previews)
+                break
+            except ContextOverflowError:
+                if (live and actor.run.unkept) or not await compaction.compact(
+                    actor, overflowed=True
+                ):
+                    raise
+            except ContentRefusedError:
+                if (live and actor.run.unkept) or len(withheld) == MAX_WITHHELD:
+                    raise
+                if (position := await refusals.find_refused(actor, call)) is None:
+                    raise
+                withheld.append(position)
+                record.withheld.add(position)
+    except BaseException:
+        record.withheld -= {*withheld}  # it did not help
+        raise
+    if not actor.caller:
+        record.accepted = len(actor.session.messages)
+    for position in withheld:
+        what = refusals.describe(actor.session.messages[position])
+        await actor.notice("withheld", f"The provider refuses {what}, so it is no longer sent.")
+    return said
 
 
-async def _complete_within_window(turn: Turn, step: Step, live: bool) -> tuple[str, Reply]:
-    if compaction.is_nearly_full(turn, step):
-        await compaction.compact(turn, overflowed=False)
-    while True:
-        try:
-            return await complete(turn, step, _history(turn), live=live)
-        except ContextOverflowError:
-            if turn.partial or not await compaction.compact(turn, overflowed=True):
-                raise
+async def _ask_again(
+    actor: Actor, composed: Composed, live: bool, previews: bool, empty: Reply
+) -> tuple[str, Reply]:
+    """After an empty reply. That is an answer only if a script gave it, or words came before."""
+    name, turn = actor.model.name, actor.session.messages[actor.run.turn.start :]
+    await actor.notice("empty_reply", f"{name} gave an empty reply.")
+    spoke = any(isinstance(m, AssistantMessage) and m.shown and m.text.strip() for m in turn)
+    if actor.model.is_local_script or (live and spoke):
+        return "", empty
+    actor.run.unkept.clear()
+    text, reply = await _ask(actor, composed, live, previews)
+    if not (text.strip() or reply.calls):
+        raise ModelError(f"{name} gave an empty reply twice.")
+    return text, reply
 
 
-def _unique(turn: Turn, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+def _unique(actor: Actor, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
     """Some servers give no id, or the same one every time."""
     if not calls:
         return calls
-    taken = {message.call_id for message in turn.messages if type(message) is ToolResult}
-    taken.update(["", *[call.id for f in turn.progress.frames for call in turn.open_calls(f)]])
+    messages, wanted = actor.session.messages, {call.id for call in calls}
+    taken = {m.call_id for m in messages if type(m) is ToolResult and m.call_id in wanted}
+    for message in messages[actor.run.turn.start :]:
+        taken.update([call.id for call in getattr(message, "calls", ())])
     unique = []
     for call in calls:
-        unique.append(
-            replace(call, id=f"call_{os.urandom(12).hex()}") if call.id in taken else call
-        )
+        is_free = call.id and call.id not in taken
+        unique.append(call if is_free else replace(call, id=f"call_{os.urandom(12).hex()}"))
         taken.add(call.id)
     return tuple(unique)
 
 
-async def _judge(turn: Turn, draft: AssistantMessage) -> Outcome | None:
+async def review(actor: Actor) -> Outcome | None:
     """Check an answer that the user has not seen, then show it or ask again."""
-    frame, member = turn.frame, turn.member
-    text, turn.feedback = draft.text, None
-    if check := member.agent.check_answer:
-        reads = turn.state.temp_reads
-        verdict, outcome = await run_hook(turn, check, text)
-        if outcome:
-            return outcome
-        if isinstance(verdict, Retry):
-            _count_rejection(turn, "check_answer")
-            stored = NOT_STORED if turn.state.temp_reads > reads else None
-            turn.feedback = Section("correction", source_of(check), verdict.feedback, stored)
-            return None
-        if not isinstance(verdict, str | None):
-            raise AnswerError(
-                f"{source_of(check)}: check_answer returned {verdict!r:.80}. Return None to accept "
-                "the answer, text to replace it, or Retry(feedback)."
-            )
-        text = text if verdict is None else verdict
-    value = None
-    if member.output:
-        text = _unfenced(text)
+    frame, shape = actor.frame, actor.member.output
+    assert frame.reply
+    draft, frame.feedback = frame.reply, None
+    value = text = draft.text
+    if shape:
         try:
-            value = member.output.parse(text)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            _count_rejection(turn, f"its output_type: {error}")
-            turn.add(draft)  # the error quotes the model, so it is no system text
-            problem = f"[the answer does not match its JSON schema: {error}]"
-            turn.add(UserMessage(problem, origin="runtime", branch=frame.branch))
+            value = shape.parse(text)
+        except (ValueError, RecursionError) as error:
+            # The error quotes the model, so it is no system text.
+            note = f"[the answer does not match its JSON schema: {error}]"
+            _turn_down(actor, draft, note, f"its output_type: {error}")
             return None
-    turn.rejections = 0
+        text = _without_fence(text)
+    if reviewers := reviewers_of(actor):
+        before = shape and shape.dump(value)
+        (value, feedback), outcome = await run_hook(actor, partial(_judge, actor, reviewers, value))
+        if outcome:
+            actor.note(Draft(draft.text))
+            return outcome
+        if feedback:
+            frame.feedback = feedback
+            _turn_down(actor, draft, TURNED_DOWN, "check_answer")
+            return None
+        if (after := shape.dump(value) if shape else value) != before:
+            text = after
     native = draft.native if text == draft.text else None
-    turn.add(replace(draft, text=text, native=native, shown=not frame.branch))
-    frame.stage, frame.answer = "after", text
+    frame.reply = replace(draft, text=text, native=native, shown=not frame.branch)
+    frame.stage, frame.rejected, frame.rejections, actor.answer = "after", None, 0, (value,)
+    actor.add(frame.reply)
     if not frame.branch:
+        await actor.flush()
         if text:
-            await show(turn, text)
-        if member.output:
-            await emit(OutputEvent(frame.agent, value))
+            await actor.run.show(text)
+        if shape:
+            await actor.tell(OutputEvent(frame.agent, value))
     return None
 
 
-def _unfenced(text: str) -> str:
-    lines = text.strip().split("\n")
-    fenced = len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```"
-    return "\n".join(lines[1:-1]) if fenced else text
+def _without_fence(text: str) -> str:
+    fenced = re.match(r"\s*```\w*\n", text)
+    return text[fenced.end() :].rstrip().removesuffix("```").rstrip() if fenced else text
 
 
-def _count_rejection(turn: Turn, by: str) -> None:
-    turn.rejections += 1
-    if turn.rejections >= MAX_REJECTIONS:
+async def _judge(
+    actor: Actor, reviewers: list[Any], value: Any, context: RunContext
+) -> tuple[Any, Section | None]:
+    """The answer as the reviewers leave it, or the feedback of the first to turn it down."""
+    state, shape = actor.session.state, actor.member.output
+    for reviewer in reviewers:
+        reads = state.temp_reads
+        verdict = await settle(reviewer(context, value))
+        if context.outcome:
+            break
+        if isinstance(verdict, Retry):
+            stored = NOT_STORED if state.temp_reads > reads else None
+            return value, Section(
+                "correction", locate(reviewer), verdict.feedback, stored, moves="late"
+            )
+        if verdict is None:
+            continue
+        try:
+            if not shape and not isinstance(verdict, str):
+                raise ValueError("it is not text")
+            value = shape.parse(shape.dump(verdict)) if shape else verdict
+        except (ValueError, TypeError) as error:
+            raise AnswerError(
+                f"{locate(reviewer)}: check_answer returned {verdict!r:.80}, but {error}. Return "
+                "None to accept the answer, another to replace it, or Retry(feedback)."
+            ) from None
+    return value, None
+
+
+def _turn_down(actor: Actor, draft: AssistantMessage, note: str, by: str) -> None:
+    frame = actor.frame
+    actor.note(Draft(draft.text))
+    frame.rejections += 1
+    if frame.rejections >= MAX_REJECTIONS:
         raise AnswerError(
-            f"Agent '{turn.frame.agent}' gave {MAX_REJECTIONS} answers that did not pass {by}"
+            f"Agent '{frame.agent}' gave {MAX_REJECTIONS} answers that did not pass {by}"
         )
+    frame.stage, frame.reply = "reason", None
+    frame.rejected = Rejected(len(actor.session.messages), draft.text, note)

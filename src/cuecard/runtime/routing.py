@@ -4,7 +4,7 @@ import re
 from typing import Any, Unpack
 from zlib import crc32
 
-from cuecard.runtime.agent import Agent
+from cuecard.runtime.agent import AnyAgent
 from cuecard.tools.base import Arguments, Delegate, Tool, ToolContext
 from cuecard.tools.function import ToolOptions
 
@@ -15,7 +15,7 @@ _REQUEST = {
 }
 
 
-def transfer_to(target: Agent | str, /, **options: Unpack[ToolOptions]) -> Tool:
+def transfer_to(target: AnyAgent | str, /, **options: Unpack[ToolOptions]) -> Tool:
     """A tool that makes `target` the active agent. It borrows the target's description."""
     name = name_of(target)
 
@@ -27,18 +27,18 @@ def transfer_to(target: Agent | str, /, **options: Unpack[ToolOptions]) -> Tool:
     return Tool(run=run, target=target, **settings)
 
 
-def delegate_to(target: Agent | str, /, **options: Unpack[ToolOptions]) -> Tool:
+def delegate_to(target: AnyAgent | str, /, **options: Unpack[ToolOptions]) -> Tool:
     """A tool that runs `target` on the conversation so far, and returns its answer."""
     name = name_of(target)
 
     async def run(arguments: Arguments, context: ToolContext) -> None:
         context.outcome = Delegate(name, str(arguments.get("request") or ""))
 
-    settings: Any = {"name": _tool_name("ask_", name), **options, "sequential": True}
+    settings: Any = {"name": _tool_name("ask_", name), **options}
     return Tool(run=run, parameters=_REQUEST, target=target, delegates=True, **settings)
 
 
-def name_of(target: Agent | str) -> str:
+def name_of(target: AnyAgent | str) -> str:
     return target if isinstance(target, str) else target.name
 
 

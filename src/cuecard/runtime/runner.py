@@ -2,41 +2,53 @@
 
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 
 from msgspec import Struct
 
-from cuecard.core.errors import ConfigError, CuecardError, SessionError, did_you_mean
-from cuecard.core.events import AnyEvent, ApprovalEvent, Branch, OutputEvent
+from cuecard.core.errors import ConfigError, ConflictError, CuecardError, SessionError, did_you_mean
+from cuecard.core.events import AnyEvent, ApprovalEvent, Branch
 from cuecard.core.messages import AssistantMessage, Message, Todo, Usage
-from cuecard.core.prompts import CallRecord, Prompt
-from cuecard.core.state import Changes, to_json
-from cuecard.models.base import Model
-from cuecard.runtime import lifecycle
-from cuecard.runtime.agent import Agent
-from cuecard.runtime.compose import gather
+from cuecard.core.prompts import Prompt
+from cuecard.core.state import to_json
+from cuecard.extensions.base import Extension
+from cuecard.extensions.planning import plan_in
+from cuecard.models.base import Model, offline
+from cuecard.prompt.config import Deps
+from cuecard.runtime import lifecycle, rehearsal
+from cuecard.runtime.agent import Agent, AnyAgent
+from cuecard.runtime.cache_advice import WasteWatcher
+from cuecard.runtime.compose import tools_of
 from cuecard.runtime.emitting import events_of
+from cuecard.runtime.loop import work_for_caller
+from cuecard.runtime.migration import load_record
 from cuecard.runtime.options import (
     Approver,
     EscalationHandler,
     Messages,
+    Options,
     Policy,
     RunOptions,
+    deps_from,
     literal_suffix,
     parse_messages,
     resolve_suffix,
 )
-from cuecard.runtime.progress import Frame, load_progress
+from cuecard.runtime.records import Frame
+from cuecard.runtime.results import HUMAN as HUMAN
+from cuecard.runtime.results import TurnResult
+from cuecard.runtime.run import Actor, Run
 from cuecard.runtime.team import Team
-from cuecard.runtime.turn import Turn
 from cuecard.sessions.base import Lease, SessionKey, SessionService
 from cuecard.sessions.memory import InMemorySessionService
-from cuecard.tools.base import Tool
+from cuecard.tools.base import Output, Tool
 
 T = TypeVar("T")
 PHASES = ("reason", "task_execution", "review", "response")
-HUMAN = "human"  # the `agent` of a message that a person wrote in the agent's place
+Events = AsyncGenerator[AnyEvent, None]
+_EXPLAINING = (
+    "explain calls no model. Use ctx.run, which does nothing here, or test ctx.explaining."
+)
 
 
 class ApprovalRequiredError(CuecardError):
@@ -58,14 +70,15 @@ class SessionStatus(Struct, frozen=True):
     approval: ApprovalEvent | None
     plan: tuple[Todo, ...]
     usage: Usage
+    turn: int = 0
 
 
-class Runner:
+class Runner(Generic[Deps, Output]):
     """Runs turns of one agent, for any number of sessions at once. It needs no closing."""
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Agent[Deps, Output],
         app_name: str | None = None,
         user_id: str | None = None,
         session_service: SessionService | None = None,
@@ -74,6 +87,7 @@ class Runner:
         *,
         approve: Approver | None = None,  # without one, a call that needs approval pauses the turn
         on_escalate: EscalationHandler | None = None,  # returns False if nobody can take over
+        extensions: Sequence[Extension] = (),  # for every agent, delegate and child turn
         max_steps: int = 50,  # model calls in one turn
         tool_timeout: float = 600.0,
         token_budget: int | None = None,  # for a whole session
@@ -87,39 +101,71 @@ class Runner:
             raise ConfigError("session_service takes a store, as from cuecard.sessions.open_store.")
         if not isinstance(append_system_prompt, str | None):
             raise ConfigError("append_system_prompt takes text. For a file, write '@PATH'.")
+        if not all(isinstance(extension, Extension) for extension in extensions):
+            raise ConfigError("extensions takes a list of instances of Extension.")
         self.agent, self.app_name, self.user_id = agent, app_name or agent.name, user_id
         self.session_service = session_service or InMemorySessionService()
         self.append_system_prompt = append_system_prompt
+        self._own_store = None if session_service else self.session_service
         self._team = Team(agent, model)
         self._policy = Policy(
-            max_steps, tool_timeout, token_budget, cache_layout, approve, on_escalate
+            *(max_steps, tool_timeout, token_budget, cache_layout, approve, on_escalate),
+            tuple(extensions),
+            WasteWatcher(),
         )
 
+    # Each pair of overloads lets `deps` be left out only if the agent has no `deps_type`.
+
+    @overload
     def stream(
-        self, messages: Messages = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[AnyEvent, None]:
+        self: "Runner[None, Any]", messages: Messages = None, **options: Unpack[RunOptions]
+    ) -> Events: ...
+    @overload
+    def stream(
+        self, messages: Messages = None, *, deps: Deps, **options: Unpack[Options]
+    ) -> Events: ...
+    def stream(self, messages: Messages = None, **options: Any) -> Events:
         """Take one turn, yielding its events. Closing the stream cancels the turn."""
-        return events_of(self._take_turn, messages, options)
+        return events_of(self._take_turn, messages, options, True)
 
-    async def run(self, messages: Messages = None, **options: Unpack[RunOptions]) -> Any:
-        """Take one turn. Gives the answer's text, or its value if there is an `output_type`."""
-        options["session_id"] = session_id = options.get("session_id") or _new_id()
-        pieces: list[str] = []
-        last: OutputEvent | ApprovalEvent | None = None
-        async with aclosing(self.stream(messages, **options)) as events:
-            async for event in events:
-                pieces.append(event.content)
-                if isinstance(event, OutputEvent | ApprovalEvent):
-                    last = event
-        if isinstance(last, ApprovalEvent):
-            raise ApprovalRequiredError(last, session_id)
-        return last.value if last else "".join(pieces)
+    @overload
+    async def run(
+        self: "Runner[None, T]", messages: Messages = None, **options: Unpack[RunOptions]
+    ) -> T: ...
+    @overload
+    async def run(
+        self, messages: Messages = None, *, deps: Deps, **options: Unpack[Options]
+    ) -> Output: ...
+    async def run(self, messages: Messages = None, **options: Any) -> Any:
+        """Take one turn. Gives the last answer: its text, or its value of the `output_type`."""
+        return (await self._finish_turn(messages, options)).output
 
-    def run_sync(self, messages: Messages = None, **options: Unpack[RunOptions]) -> Any:
+    @overload
+    def run_sync(
+        self: "Runner[None, T]", messages: Messages = None, **options: Unpack[RunOptions]
+    ) -> T: ...
+    @overload
+    def run_sync(
+        self, messages: Messages = None, *, deps: Deps, **options: Unpack[Options]
+    ) -> Output: ...
+    def run_sync(self, messages: Messages = None, **options: Any) -> Any:
         """`run` for code that is not async. It also works in a notebook."""
         from cuecard.runtime.blocking import run_blocking
 
-        return run_blocking(self.run(messages, **options))
+        return run_blocking(self._finish_turn(messages, options)).output
+
+    @overload
+    async def run_turn(
+        self: "Runner[None, T]", messages: Messages = None, **options: Unpack[RunOptions]
+    ) -> TurnResult[T]: ...
+    @overload
+    async def run_turn(
+        self, messages: Messages = None, *, deps: Deps, **options: Unpack[Options]
+    ) -> TurnResult[Output]: ...
+    async def run_turn(self, messages: Messages = None, **options: Any) -> TurnResult[Any]:
+        """Take one turn. Gives its answer, text, messages, usage and cost, and its session's id."""
+        options["session_id"] = options.get("session_id") or _new_id()
+        return await self._finish_turn(messages, options)
 
     async def explain(
         self,
@@ -141,36 +187,38 @@ class Runner:
             raise SessionError(f"Session '{key.session_id}' made no model call in turn {turn}.")
         if phase not in PHASES:
             raise ConfigError(f"There is no phase '{phase}'. There are: {', '.join(PHASES)}.")
-        rehearsal = await self._snapshot(options)
-        rehearsal.replacement, incoming = parse_messages(messages)
-        return await _unwatched(lifecycle.rehearse, rehearsal, incoming, agent, phase)
+        replacement, incoming = parse_messages(messages)
+
+        async def next_prompt(actor: Actor) -> Prompt:
+            actor.run.replacement = replacement
+            return await rehearsal.next_prompt(actor, phase, stay=bool(agent))
+
+        return await self._rehearse(options, incoming, agent, next_prompt)
 
     async def tools(self, agent: str | None = None, **options: Unpack[RunOptions]) -> list[Tool]:
-        """All the tools of an agent, those from its sources and those behind a guard included."""
-        turn = await self._snapshot(options)
-        turn.explaining = True
-        lifecycle.merge_state(turn)
-        turn.progress.frames = [Frame(self._team[agent or self.agent.name].name)]
-        return list((await gather(turn))[1].values())
+        """All the tools of an agent, those of its extensions and those behind a guard included."""
+        return list(
+            (await self._rehearse(options, [], agent or self.agent.name, tools_of)).values()
+        )
 
     async def welcome(self, **options: Unpack[RunOptions]) -> str:
         """What to greet the user with, if anything. It is not part of the history."""
-        turn = await self._snapshot(options)
-        lifecycle.merge_state(turn)
-        return await lifecycle.host_text(turn, self.agent.welcome)
+
+        def text(actor: Actor) -> Awaitable[str]:
+            return lifecycle.host_text(self.agent.welcome, actor.readonly_context())
+
+        return await self._rehearse(options, [], self.agent.name, text)
 
     async def status(self, session_id: str, *, user_id: str | None = None) -> SessionStatus:
         key = self._key({"session_id": session_id, "user_id": user_id})
         session = await self.session_service.get_session(**key._asdict())
-        progress = load_progress(session.progress if session else b"", session_id)
-        speaker = progress.frames[-1].agent if progress.frames else progress.active
-        plan = progress.plans.get(speaker or self.agent.name)
+        stored, messages = (session.progress, session.messages) if session else (b"", ())
+        record = load_record(stored, session_id, messages, {})
+        turn = record.current
+        plan = plan_in(record.notes, turn.frame.agent if turn else record.active or self.agent.name)
+        approval = turn.approval if turn else None
         return SessionStatus(
-            progress.active,
-            progress.status,
-            progress.approval,
-            plan.items if plan else (),
-            progress.usage,
+            record.active, record.status, approval, plan, record.usage, record.turn
         )
 
     async def reply_as_human(
@@ -180,11 +228,15 @@ class Runner:
         await self._as_human([AssistantMessage(text, agent=HUMAN)], "human", session_id, user_id)
 
     async def hand_back(self, *, session_id: str, user_id: str | None = None) -> None:
-        """Let the agent answer again. It sees what the person and the user said."""
+        """Let the root agent answer again. It sees what the person and the user said."""
         await self._as_human([], "open", session_id, user_id)
 
+    def deps_from(self, values: Mapping[str, Any]) -> Any:
+        """`deps` from JSON: the agent's `deps_type`, or else an object with these attributes."""
+        return deps_from(values, self.agent.deps_type)
+
     @property
-    def agents(self) -> Mapping[str, Agent]:
+    def agents(self) -> Mapping[str, AnyAgent]:
         """Every agent that a run can reach, by name, the root first."""
         return {name: member.agent for name, member in self._team.members.items()}
 
@@ -199,32 +251,63 @@ class Runner:
         """Every transition, delegation, guard and condition of those agents."""
         return self._team.branches()
 
-    def _key(self, options: RunOptions) -> SessionKey:
-        user_id = options.get("user_id") or self.user_id
-        return SessionKey(self.app_name, user_id, options.get("session_id") or _new_id())
+    @property
+    def version(self) -> str:
+        """A hash of those agents' unrendered prompts, tools and settings. Each call stores it."""
+        return self._team.version(self._policy.extensions, None)
 
-    def _turn(self, key: SessionKey, lease: Lease, options: RunOptions) -> Turn:
+    def _key(self, options: RunOptions) -> SessionKey:
         for name in options.keys() - RunOptions.__optional_keys__:
             raise TypeError(
                 f"A run takes no '{name}'.{did_you_mean(name, RunOptions.__optional_keys__)}"
             )
-        turn = Turn(self._team, self._policy, key, lease, options)
+        user_id = options.get("user_id") or self.user_id
+        return SessionKey(self.app_name, user_id, options.get("session_id") or _new_id())
+
+    def _open(self, key: SessionKey, lease: Lease, options: RunOptions, listens: bool) -> Run:
+        run = Run(self._team, self._policy, key, lease, options, work_for_caller, listens=listens)
         if (suffix := options.get("suffix")) is None:
-            turn.suffix = resolve_suffix(self.append_system_prompt)
+            run.suffix = resolve_suffix(self.append_system_prompt)
         else:
-            turn.suffix = literal_suffix(suffix, "this run")
-        return turn
+            run.suffix = literal_suffix(suffix, "this run")
+        return run
 
-    async def _take_turn(self, messages: Messages, options: RunOptions) -> None:
+    async def _take_turn(
+        self, messages: Messages, options: RunOptions, listens: bool
+    ) -> TurnResult[Any] | ApprovalRequiredError:
         replacement, incoming = parse_messages(messages)
-        key = self._key(options)
-        async with self.session_service.lease(key) as lease:
-            turn = self._turn(key, lease, options)
-            turn.replacement = replacement
-            with turn.tracer.turn(self.agent.name, key.session_id):
-                await lifecycle.take_turn(turn, incoming)
+        key, store, run = self._key(options), self.session_service, None
+        if (kind := self.agent.deps_type) not in (None, type(None)) and options.get("deps") is None:
+            name = getattr(kind, "__name__", kind)
+            raise ConfigError(f"Agent '{self.agent.name}' needs deps of type {name}. Pass deps=.")
+        held = store.lease(key) if options.get("keep", True) else store.lease(key, keep=False)
+        try:
+            async with held as lease:
+                run = self._open(key, lease, options, listens)
+                run.replacement = replacement
+                result = await lifecycle.take_turn(run, incoming)
+        finally:
+            if run and store is self._own_store and not options.get("session_id"):
+                record = run.session.record
+                if not (record.current or record.status == "human"):  # nobody can go on with it
+                    await store.delete_session(**key._asdict())
+        if isinstance(result, ApprovalEvent):
+            return ApprovalRequiredError(result, key.session_id)
+        return result
 
-    async def _snapshot(self, options: RunOptions) -> Turn:
+    async def _finish_turn(self, messages: Messages, options: Any) -> TurnResult[Any]:
+        if isinstance(result := await self._take_turn(messages, options, False), Exception):
+            raise result
+        return result
+
+    async def _rehearse(
+        self,
+        options: RunOptions,
+        incoming: list[Message],
+        agent: str | None,
+        look: Callable[[Actor], Awaitable[T]],
+    ) -> T:
+        """Look at an agent as the next turn would find it, without waiting for one under way."""
         key, store = self._key(options), self.session_service
         if session := await store.get_session(**key._asdict()):
             state, messages, progress = session.state, session.messages, session.progress
@@ -232,7 +315,12 @@ class Runner:
             state = await store.get_shared_state(app_name=key.app_name, user_id=key.user_id)
             messages, progress = (), b""
         encoded = {name: to_json(value) for name, value in state.items()}
-        return self._turn(key, _Snapshot(messages, encoded, progress), options)
+        run = self._open(key, rehearsal.Snapshot(messages, encoded, progress), options, False)
+        token = offline.set(offline.get() or _EXPLAINING)
+        try:
+            return await look(await rehearsal.stand_by(run, incoming, agent))
+        finally:
+            offline.reset(token)
 
     async def _as_human(
         self,
@@ -243,42 +331,15 @@ class Runner:
     ) -> None:
         key = self._key({"session_id": session_id, "user_id": user_id})
         async with self.session_service.lease(key) as lease:
-            turn = Turn(self._team, self._policy, key, lease, {})
-            if turn.progress.status != "human":
-                raise SessionError(f"Session '{session_id}' has not been handed to a human.")
+            run = self._open(key, lease, {"suffix": ""}, False)
+            record = run.session.record
+            if record.status != "human":
+                raise ConflictError(f"Session '{session_id}' has not been handed to a human.")
             for message in said:
-                turn.add(message)
-            turn.progress.status = status
-            await turn.store()
-
-
-class _Snapshot(Struct, frozen=True):
-    """A session to look at, without waiting for a turn that is under way."""
-
-    messages: Sequence[Message]
-    state: Mapping[str, bytes]
-    progress: bytes
-
-    async def save(
-        self,
-        messages: Sequence[Message],
-        state: Changes,
-        calls: Sequence[CallRecord],
-        progress: bytes,
-    ) -> None:
-        raise SessionError("A snapshot of a session cannot be saved.")
-
-
-async def _unwatched(work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    """The result of a piece of the loop, without its events."""
-    results: list[T] = []
-
-    async def keep() -> None:
-        results.append(await work(*arguments))
-
-    async for _ in events_of(keep):
-        pass
-    return results[0]
+                Actor(run, Frame(HUMAN)).add(message)
+            if status == "open":  # not the agent that asked for help, or it would ask again
+                record.status, record.active = status, None
+            await run.session.save()
 
 
 def _new_id() -> str:

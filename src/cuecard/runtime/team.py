@@ -1,40 +1,56 @@
 """A tree of agents, resolved once: what each inherits, its tools, its sources, its model."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
-from cuecard.context.base import PromptServer, Source
+import msgspec
+
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.events import Branch
+from cuecard.core.prompts import Placement, Section
+from cuecard.core.state import to_text
+from cuecard.extensions.base import Extension
 from cuecard.models import resolve_model
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import MCP_PROMPT_NAMES, SystemPromptConfig
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, Variable
+from cuecard.runtime.agent import Agent, AnyAgent, Variable
 from cuecard.runtime.routing import delegate_to, name_of, transfer_to
+from cuecard.runtime.versions import version_of, written
 from cuecard.tools.base import Tool
 from cuecard.tools.function import tool
-from cuecard.tools.shapes import Shape, as_object, shape_of
+from cuecard.tools.shapes import Shape, answer_shape
 
+if TYPE_CHECKING:
+    from cuecard.context.mcp import McpPrompts
+
+Text = Template | Section | Callable[[Any], Any]
 _PRESETS = {*MCP_PROMPT_NAMES, *MCP_PROMPT_NAMES.values()}
+_DEFAULT_SETTINGS = msgspec.structs.asdict(ModelSettings())
 
 
 class Member:
     """An agent in its place in the tree."""
 
-    def __init__(self, team: "Team", agent: Agent, parent: "Member | None") -> None:
+    def __init__(self, team: "Team", agent: AnyAgent, parent: "Member | None") -> None:
         self.team, self.agent, self.parent, self.name = team, agent, parent, agent.name
         self.lineage: list[Member] = [self, *(parent.lineage if parent else ())]
         self.settings: ModelSettings = self._inherited("settings") or ModelSettings()
         authors = (m.agent for m in self.lineage if m.agent.instruction or m.agent.prompt_manager)
         self.config = _config_of(next(authors, agent))
-        text = self.config.append
-        self.template = Template(text, self.config.source) if isinstance(text, str) else None
-        if isinstance(text, Template):
-            self.template = text
+        text, source = self.config.append, self.config.source
+        self.instruction = (
+            Template(text, source, lines=self.config.lines) if isinstance(text, str) else text
+        )
+        self.guidance: list[Text] = [
+            Template(item, agent.source, "guidance") if isinstance(item, str) else item
+            for item in agent.guidance_items
+        ]
+        self.has_computed_guidance = any(map(callable, self.guidance))
+        self.placement: Placement = self._inherited("placement") or "auto"
         self.tools: dict[str, Tool] = {}
 
         if self.config.is_replacement:
@@ -98,29 +114,26 @@ class Member:
     @property
     def named_model(self) -> str | Model | None:
         """With none, the keys in the environment choose. `explain` then needs no model."""
-        return self.team.override or self._inherited("model") or os.environ.get("CUECARD_MODEL")
+        if own := self.team.override or self._inherited("model"):
+            return own  # type: ignore[no-any-return]
+        return self.team.caller.named_model if self.team.caller else os.environ.get("CUECARD_MODEL")
 
     @cached_property
     def model(self) -> Model:
         return self.team.model(self.named_model)
 
     @cached_property
-    def fallback(self) -> Model | None:
-        named = self._inherited("fallback_model")
-        return self.team.model(named) if named else None
-
-    @cached_property
     def output(self) -> Shape | None:
         try:
             kind = self.agent.output_type
-            return None if kind in (None, str) else as_object(shape_of(kind))
+            return None if kind in (None, str) else answer_shape(kind)
         except TypeError as error:
             raise self._error(f"has an output_type that JSON cannot express: {error}") from None
 
     # These import late, so that an agent pays only for what it uses.
 
     @cached_property
-    def rules(self) -> Source | None:
+    def rules(self) -> Extension | None:
         """Its own rules, after those of every agent above it."""
         if not (given := [rule for m in reversed(self.lineage) for rule in m.agent.rules]):
             return None
@@ -131,7 +144,7 @@ class Member:
         return Rules(given)
 
     @cached_property
-    def mcp(self) -> Source | None:
+    def mcp(self) -> Extension | None:
         if not self.agent.mcp_servers:
             return None
         from cuecard.context.mcp import McpServers
@@ -139,7 +152,7 @@ class Member:
         return McpServers(self.agent.mcp_servers)
 
     @cached_property
-    def prompt_server(self) -> PromptServer | None:
+    def prompt_server(self) -> "McpPrompts | None":
         if not self.agent.prompt_server:
             return self.parent.prompt_server if self.parent else None
         from cuecard.context.mcp import McpPrompts
@@ -147,23 +160,46 @@ class Member:
         return McpPrompts(self.agent.prompt_server)
 
     @cached_property
-    def sources(self) -> list[Source]:
-        sources = [self.mcp]
-        if self.agent.skills:
+    def extensions(self) -> list[Extension]:
+        """Its own, with those that its flags stand for. A plan comes last in a prompt."""
+        agent = self.agent
+        found = [self.mcp]
+        if agent.skills:
             from cuecard.context.skills import Skills
 
-            sources.append(Skills(self.agent.skills))
-        return [source for source in (*sources, self.rules) if source]
+            found.append(Skills(agent.skills))
+        found += self.rules, *agent.extensions
+        if agent.staged or agent.planning:
+            from cuecard.extensions.planning import Planning
+            from cuecard.extensions.staging import Staging
+
+            found.append(Staging() if agent.staged else Planning())
+        if spare := self._inherited("fallback_model"):
+            from cuecard.extensions.fallback import Fallback
+
+            found.append(Fallback(spare))
+        return [extension for extension in found if extension]
+
+    def written(self) -> Iterator[str]:
+        """What its authors wrote for its model."""
+        agent, config = self.agent, self.config
+        yield from (self.name, agent.fingerprint, self.placement, str(config.preset))
+        yield from written([self.instruction, config.replace, *self.guidance, agent.memory])
+        yield to_text([[t.name, t.description, t.spec.parameters] for t in self.tools.values()])
+        yield to_text([self.output and self.output.schema, changed_settings(self.settings)])
 
 
 class Team:
     """Every agent that a run can reach from `root`, by name."""
 
-    def __init__(self, root: Agent, model: str | Model | None = None) -> None:
-        self.override = model
+    def __init__(
+        self, root: AnyAgent, model: str | Model | None = None, caller: Member | None = None
+    ) -> None:
+        self.override, self.caller = model, caller  # for a child turn, whose model it falls back on
+        self.below = lru_cache(maxsize=128)(lambda agent, by: Team(agent, model, by))
         self.members: dict[str, Member] = {}
         self.variables: dict[str, Variable] = {}
-        self._models: dict[str | None, Model] = {}
+        self._models: dict[str | None, Model] = caller.team._models if caller else {}
         self.root = self._add(root, None)
         pending = list(self.members.values())
         placed = {member.agent for member in pending}
@@ -179,10 +215,10 @@ class Team:
         for member in pending:
             member.bind_tools()
 
-    def _has(self, agent: Agent) -> bool:
+    def _has(self, agent: AnyAgent) -> bool:
         return agent.name in self.members and self.members[agent.name].agent is agent
 
-    def _add(self, agent: Agent, parent: Member | None) -> Member:
+    def _add(self, agent: AnyAgent, parent: Member | None) -> Member:
         if other := self.members.get(agent.name):
             raise ConfigError(
                 f"{agent.source}: the name '{agent.name}' is already taken by the agent at "
@@ -207,8 +243,18 @@ class Team:
             self._models[choice] = resolve_model(choice)
         return self._models[choice]
 
-    def convert(self, key: str, value: Any) -> Any:
-        return self.variables[key].convert(key, value) if key in self.variables else value
+    def version(self, extensions: Sequence[Extension], settings: ModelSettings | None) -> str:
+        """With what a runner or a run adds. Extensions are asked each time, as files can change."""
+        fixed, own = self._written
+        added = [text for extension in (*own, *extensions) for text in extension.fingerprint()]
+        changed = changed_settings(settings) if settings else None
+        return version_of((fixed, *added, *[to_text(changed)] * bool(changed)))
+
+    @cached_property
+    def _written(self) -> tuple[str, list[Extension]]:
+        members = self.members.values()
+        texts = tuple([text for member in members for text in member.written()])
+        return version_of(texts), list({e: None for member in members for e in member.extensions})
 
     def branches(self) -> list[Branch]:
         """Every way that a conversation can go."""
@@ -240,7 +286,19 @@ def _as_tool(item: Any) -> Tool:
     return item if isinstance(item, Tool) else tool(item)
 
 
-def _config_of(agent: Agent) -> SystemPromptConfig:
+def _config_of(agent: AnyAgent) -> SystemPromptConfig:
     given = agent.prompt_manager.get_prompt if agent.prompt_manager else agent.instruction
     config = given if isinstance(given, SystemPromptConfig) else SystemPromptConfig(append=given)
     return config if config.source else replace(config, source=agent.source)
+
+
+def changed_settings(settings: ModelSettings) -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    pairs = msgspec.structs.asdict(settings).items()
+    return {name: value for name, value in pairs if value != _DEFAULT_SETTINGS[name]}
+
+
+def overridden(settings: ModelSettings, by: ModelSettings) -> ModelSettings:
+    if not isinstance(by, ModelSettings):
+        raise ConfigError(f"A run takes a ModelSettings as its settings, not {by!r:.80}.")
+    return msgspec.structs.replace(settings, **changed_settings(by))

@@ -4,17 +4,22 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 import msgspec
+from typing_extensions import TypeVar
 
 from cuecard.core.errors import ConfigError, ToolError
-from cuecard.core.events import Branch, BranchEvent, Event, NoticeEvent, ProgressEvent
+from cuecard.core.events import Branch, BranchEvent, Event, NoticeEvent, PhaseEvent, ProgressEvent
 from cuecard.core.files import Source
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.messages import Image, Pdf, ToolSpec
 from cuecard.prompt.config import Deps, ReadonlyContext
 
+T = TypeVar("T")
+Output = TypeVar("Output", default=str)
+Lasts = Literal["session", "turn", "task"]
+Confirm = bool | Literal["user", "operator"]  # who must say yes; True is the operator
 Arguments = dict[str, Any]
 Guard = Callable[[ReadonlyContext], MaybeAwaitable[object]]
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -26,6 +31,10 @@ class ToolDeniedError(ToolError):
 
 class ToolInterruptedError(ToolError):
     """The call began but did not finish, so it may have had effects."""
+
+
+class Answers(Generic[Output]):
+    """An agent, as far as the type of its answer goes."""
 
 
 class Denial(msgspec.Struct, frozen=True):
@@ -65,6 +74,16 @@ class EndSession(msgspec.Struct, frozen=True, tag=True):
 Outcome = Transfer | Delegate | Escalate | EndSession
 
 
+class _Live:
+    """A stored value that has been given its type. It is stored as the bare value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def model_dump(self, mode: str) -> Any:
+        return self.value
+
+
 @dataclass(kw_only=True, slots=True)
 class ToolContext(ReadonlyContext[Deps]):
     """What a tool or a hook is given. Make one yourself to test a tool on its own."""
@@ -72,6 +91,8 @@ class ToolContext(ReadonlyContext[Deps]):
     state: MutableMapping[str, Any] = field(default_factory=dict)
     call_id: str = ""  # unique in the session, and the same when a paused call goes on
     parent_call_id: str = ""  # the tool call or hook that made this call; empty if a model did
+    branch: str = ""  # the call that started this delegate or child turn
+    phase: str = "reason"
     explaining: bool = False  # under `explain`, where nothing is stored and no tool runs
     notes: dict[str, Any] = field(default_factory=dict)  # JSON kept with the session, not state
     outcome: Outcome | None = None
@@ -96,6 +117,30 @@ class ToolContext(ReadonlyContext[Deps]):
         """Tell the caller how the work is going, at once. The model is not told."""
         self.events.append(ProgressEvent(self.agent_name, self.call_id, text))
 
+    def stored(self, key: str, kind: type[T], lasts: Lasts = "session") -> T:
+        """An extension's own value, which is stored as it is changed in place.
+
+        `kind()` gives the first, and is a dataclass, a Struct, or a list or dict of JSON values.
+        It `lasts` for the session, for the turn, or until this agent's task ends or passes on.
+        """
+        notes = self._notes_for(lasts)
+        value = notes[key] if key in notes else kind()
+        if not isinstance(value, _Live):
+            value = notes[key] = _Live(msgspec.convert(value, kind))
+        return value.value  # type: ignore[no-any-return]
+
+    def _notes_for(self, lasts: Lasts) -> dict[str, Any]:
+        return self.notes
+
+    def one_off_values(self) -> dict[str, Any]:
+        """The `temp:` values, for masking them. Unlike a read, this marks no text as one-off."""
+        return {key: self.state[key] for key in self.state if key.startswith("temp:")}
+
+    def enter_phase(self, phase: str) -> None:
+        """Move on to a phase, whose preset the next model call gets."""
+        self.phase = phase
+        self.events.append(PhaseEvent(self.agent_name, phase))
+
     def reach(self, branch: Branch) -> None:
         """Report that one of the agent's `branches` was taken, for coverage."""
         self.events.append(BranchEvent(self.agent_name, branch))
@@ -107,6 +152,25 @@ class ToolContext(ReadonlyContext[Deps]):
         with the state as it was then and with earlier calls answered from a record.
         """
         return await tool.run(arguments or {}, self)
+
+    async def run(self, agent: Answers[T], input: Any, *, deps: Any = None) -> T:
+        """Give another agent `input`, and get its answer. Gives `None` under `explain`.
+
+        It sees only that input, and shares this turn's state, usage, limits and approvals.
+        """
+        raise ConfigError("ctx.run needs a turn to be part of. Run this through a Runner.")
+
+    async def update(self, key: str, change: Callable[[Any], T], default: Any = None) -> T:
+        """Set a key to `change(its latest value)`, and store that before going on.
+
+        If someone else gets there first, `change` is called again, so it must have no effects.
+        """
+        return self.update_sync(key, change, default)
+
+    def update_sync(self, key: str, change: Callable[[Any], T], default: Any = None) -> T:
+        """`update` for a tool that is not async."""
+        self.state[key] = value = change(self.state.get(key, default))
+        return value
 
     async def find_tool(self, name: str) -> "Tool | None":
         """A tool from the MCP servers of this agent or of one above it."""
@@ -125,7 +189,7 @@ class Tool:
     run: Callable[[Arguments, ToolContext], Awaitable[Any]]
     parse: Callable[[str], Arguments] = msgspec.json.Decoder(Arguments).decode
     when: Guard | None = None  # hidden, and refused, while this is false
-    confirm: bool | Literal["user", "operator"] = False  # who must say yes; True is the operator
+    confirm: Confirm | Callable[[Arguments], MaybeAwaitable[Confirm]] = False
     preview: Callable[[Arguments], MaybeAwaitable[str]] | None = None  # shown when asking
     timeout: float | None = None  # seconds; the runner's by default
     sequential: bool = False  # never runs beside another call
@@ -145,10 +209,9 @@ class Tool:
     def __post_init__(self) -> None:
         if not (self.when is None or callable(self.when)):
             raise ConfigError(f"{self.source or self.name}: when= takes a function of the context.")
-        if self.confirm not in (True, False, "user", "operator"):
-            raise ConfigError(
-                f"{self.source or self.name}: confirm= takes True, 'user' or 'operator'."
-            )
+        if not (callable(self.confirm) or self.confirm in (True, False, "user", "operator")):
+            choices = "True, 'user', 'operator' or a function"
+            raise ConfigError(f"{self.source or self.name}: confirm= takes {choices}.")
         if not _PORTABLE_NAME.fullmatch(self.name):
             raise ConfigError(
                 f"{self.source or 'A tool'}: '{self.name}' cannot be a tool's name. Use up to 64 "

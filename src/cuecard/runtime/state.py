@@ -1,0 +1,369 @@
+"""The state of a session while a run works on it.
+
+Each tool call or hook sees it through a `Transaction`: private copies of the keys that it touches.
+A write is published to the run's other calls at once, and goes to the store with that call's
+result. Wherever two writes to one key meet, `merge` keeps both or refuses the second.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cuecard.core.errors import StateConflictError, StateError
+from cuecard.core.state import Changes, encode_value, to_json
+from cuecard.runtime.agent import Variable
+
+SHARED = ("app:", "user:")
+_ABSENT: Any = object()
+
+
+def merge(key: str, base: Any, mine: Any, theirs: Any) -> Any:
+    """Both changes to `base`, where each only added items or changed other keys.
+
+    Equal changes conflict too: two calls that each spend the last credit both write 0, and two
+    that each redeem a code both append it.
+    """
+    if _same(mine, base):
+        return theirs
+    if _same(theirs, base):
+        return mine
+    if isinstance(mine, dict) and isinstance(theirs, dict):
+        if isinstance(old := {} if base in (_ABSENT, None) else base, dict):
+            merged = {
+                name: merge(key, *[side.get(name, _ABSENT) for side in (old, mine, theirs)])
+                for name in theirs | mine | old
+            }
+            return {name: value for name, value in merged.items() if value is not _ABSENT}
+    elif isinstance(mine, list) and isinstance(theirs, list):
+        old = [] if base in (_ABSENT, None) else base
+        if (
+            isinstance(old, list)
+            and _same(mine[: len(old)], old)
+            and _same(theirs[: len(old)], old)
+        ):
+            added, others = mine[len(old) :], theirs[len(old) :]
+            if not any(item in others for item in added):
+                return theirs + added
+    raise StateConflictError(key)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and bool(a == b)
+
+
+def _decode(raw: bytes | None) -> Any:
+    return _ABSENT if raw is None else msgspec.json.decode(raw)
+
+
+def _merge_json(
+    key: str, base: bytes | None, mine: bytes | None, theirs: bytes | None
+) -> bytes | None:
+    if base == theirs:
+        return mine
+    merged = merge(key, _decode(base), _decode(mine), _decode(theirs))
+    return None if merged is _ABSENT else to_json(merged)
+
+
+def _put(values: dict[str, bytes], key: str, raw: bytes | None) -> None:
+    if raw is None:
+        values.pop(key, None)
+    else:
+        values[key] = raw
+
+
+class Write(NamedTuple):
+    """What one transaction did to a key that the store does not know of yet."""
+
+    before: bytes | None
+    after: bytes | None
+    was_read: bool  # so it rests on the value before
+
+
+class Unsaved(NamedTuple):
+    changes: Changes
+    expected: Changes  # what the store must still hold for them to be right
+    writes: list[tuple["Transaction", str, Write]]
+
+
+class State(Mapping[str, Any]):
+    """Every write so far. Reading gives copies, so that not even `append` changes it."""
+
+    def __init__(
+        self, stored: Mapping[str, bytes], variables: Mapping[str, Variable], *, has_user: bool
+    ) -> None:
+        self.variables, self.has_user = variables, has_user
+        self.stored, self.current = dict(stored), dict(stored)
+        self.temp: dict[str, Any] = {}  # `temp:` keys and grants, which last one run
+        self.temp_reads = 0  # if this rose while a function ran, its text must not be stored
+        self.found: Changes = {}  # each shared key that was read, as the store had it
+        self.written: list[str] = []  # each key, each time that it is published
+        self.transactions: list[Transaction] = []  # those that are open or not yet saved
+        self.lock = threading.RLock()  # sync tools run on threads
+
+    def is_temp(self, key: str) -> bool:
+        return key in self.temp or key.startswith("temp:")
+
+    def read(self, key: str, reader: "Transaction | None" = None) -> bytes | None:
+        """A key's JSON, with what open transactions have changed in place."""
+        with self.lock:
+            for other in self.transactions:
+                if other is not reader and key in other.copies:
+                    other.publish_quietly(key)
+            if key.startswith(SHARED):
+                self.found[key] = self.stored.get(key)
+            return self.current.get(key)
+
+    def __getitem__(self, key: str) -> Any:
+        if key in self.temp:
+            self.temp_reads += key.startswith("temp:")
+            return self.temp[key]
+        if not isinstance(key, str) or (raw := self.read(key)) is None:
+            raise KeyError(key)
+        return msgspec.json.decode(raw)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.temp or (isinstance(key, str) and self.read(key) is not None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.current | self.temp)
+
+    def __len__(self) -> int:
+        return len(self.current.keys() | self.temp.keys())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def unsaved(self) -> Unsaved:
+        """The keys that finished transactions have written."""
+        with self.lock:
+            keys = {key: None for t in self.transactions if t.finished for key in t.writes}
+            writes = [
+                (t, k, w) for t in self.transactions for k, w in t.writes.items() if k in keys
+            ]
+            checked = {key for _, key, write in writes if write.was_read and key.startswith(SHARED)}
+            changes = {
+                key: self.current.get(key)
+                for key in keys
+                if self.current.get(key) != self.stored.get(key) or key.startswith(SHARED)
+            }
+            return Unsaved(changes, {key: self.stored.get(key) for key in checked}, writes)
+
+    def saved(self, unsaved: Unsaved, shared: Mapping[str, bytes] | None) -> None:
+        """Note what the store took, and take in the `shared` values that it gave."""
+        with self.lock:
+            for key, raw in unsaved.changes.items():
+                _put(self.stored, key, raw)
+            for transaction, key, write in unsaved.writes:
+                if transaction.writes.get(key) is write:
+                    del transaction.writes[key]
+            self.transactions = [t for t in self.transactions if t.writes or not t.finished]
+            if shared is not None:
+                busy = {key for transaction in self.transactions for key in transaction.writes}
+                for key in {*shared, *[k for k in self.stored if k.startswith(SHARED)]} - busy:
+                    _put(self.stored, key, shared.get(key))
+                    _put(self.current, key, shared.get(key))
+
+    def rebase(self, theirs: Mapping[str, bytes | None]) -> None:
+        """Merge with what others have stored. The writers of a key that cannot be merged fail."""
+        with self.lock:
+            for key, raw in theirs.items():
+                if raw == (base := self.stored.get(key)):
+                    continue
+                writers = [t for t in self.transactions if key in t.writes]
+                try:
+                    if not writers or not all(writer.merges for writer in writers):
+                        raise StateConflictError(key)
+                    merged = _merge_json(key, base, self.current.get(key), raw)
+                except StateConflictError as conflict:
+                    merged = raw
+                    for writer in reversed(writers):
+                        writer.fail(conflict)
+                _put(self.stored, key, raw)
+                _put(self.current, key, merged)
+
+
+class Transaction(MutableMapping[str, Any]):
+    """One function's view of the state. A key stays as it first read it, but for its own writes.
+
+    A function that a pause interrupted runs again with what it `first` read. It is `replaying`
+    until it is back where it stopped, and publishes nothing that it has published before.
+    """
+
+    def __init__(self, state: State, *, merges: bool = True) -> None:
+        self.state, self.merges = state, merges
+        self.first: Changes = {}
+        self.base: Changes = {}  # the JSON of each copy when it was read or last published
+        self.copies: dict[str, Any] = {}
+        self.writes: dict[str, Write] = {}
+        self.changed: Changes = {}  # all that it has published
+        self.failure: StateError | None = None
+        self.replaying = self.finished = False
+        self._temp_seen: dict[str, Any] = {}
+        with state.lock:
+            state.transactions.append(self)
+
+    def __getitem__(self, key: str) -> Any:
+        if not isinstance(key, str):
+            raise KeyError(key)
+        with self.state.lock:
+            if self.state.is_temp(key):
+                value = self._temp_seen[key] = self.state.get(key, _ABSENT)
+            elif key in self.copies:
+                self.first.setdefault(key, self.base.get(key))
+                value = self.copies[key]
+            else:
+                if key not in self.first:
+                    self.first[key] = self.state.read(key, self)
+                self.base.setdefault(key, self.first[key])
+                value = self.copies[key] = _decode(self.first[key])
+        if value is _ABSENT:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not isinstance(key, str):
+            raise StateError(f"State keys are strings, not {key!r}.")
+        if key in self.state.variables:
+            value = self.state.variables[key].convert(key, value)
+        if not self.state.is_temp(key):
+            # Through JSON now, so that this run reads what a later one will. A plain list or
+            # dict stays itself, since its owner may go on changing it.
+            plain = _decode(encode_value(key, value, has_user=self.state.has_user))
+            value = value if type(value) in (list, dict) and value == plain else plain
+        self._write(key, value)
+
+    def set_copy(self, key: str, value: Any) -> None:
+        """Set a value from outside the run, whose own lists and dicts must not be changed by it."""
+        self[key] = value
+        if key in self.copies:
+            self.copies[key] = _decode(self.base[key])
+
+    def __delitem__(self, key: str) -> None:
+        self[key]
+        self._write(key, _ABSENT)
+
+    def _write(self, key: str, value: Any) -> None:
+        state = self.state
+        with state.lock:
+            if self.finished:
+                raise StateError(f"State key '{key}' was written after its call had ended.")
+            if state.is_temp(key):
+                now = state.temp.get(key, _ABSENT)
+                if (seen := self._temp_seen.pop(key, now)) is not now:
+                    value = merge(key, seen, value, now)
+                state.temp[key] = value
+                if value is _ABSENT:
+                    del state.temp[key]
+                return
+            self.copies[key] = value
+            try:
+                self._publish(key, assigned=True)
+            except StateConflictError:  # a function that catches this reads the key afresh
+                del self.copies[key], self.first[key], self.base[key]
+                raise
+
+    def __iter__(self) -> Iterator[str]:
+        keys = dict.fromkeys([*self.state, *self.copies])
+        return (key for key in keys if self.copies.get(key) is not _ABSENT)
+
+    def __len__(self) -> int:
+        return len([*iter(self)])
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def setdefault(self, key: str, default: Any = None, /) -> Any:
+        with self.state.lock:
+            if key not in self:
+                self[key] = default
+            return self[key]
+
+    def _encoded(self, key: str) -> bytes | None:
+        value = self.copies[key]
+        return None if value is _ABSENT else encode_value(key, value, has_user=self.state.has_user)
+
+    def _publish(self, key: str, *, assigned: bool = False) -> None:
+        if self.replaying or self.finished or self.failure:
+            return
+        mine, was_read = self._encoded(key), key in self.first
+        if key in self.base and mine == self.base[key] and (was_read or not assigned):
+            return
+        state = self.state
+        if was_read or not assigned:
+            theirs = state.current.get(key)
+            if not self.merges and theirs != self.base[key]:
+                raise StateConflictError(key)
+            after = _merge_json(key, self.base[key], mine, theirs)
+        else:  # a value that rests on nothing replaces whatever is there
+            theirs, after = state.current.get(key), mine
+        before = self.writes[key].before if key in self.writes else theirs
+        self.base[key], self.changed[key] = mine, after
+        self.writes[key] = Write(before, after, was_read)
+        _put(state.current, key, after)
+        state.written.append(key)
+
+    def publish_quietly(self, key: str) -> None:
+        """Publish what was changed in place. If that cannot be, this transaction has failed."""
+        try:
+            self._publish(key)
+        except StateError as error:
+            self.fail(error)
+
+    def fail(self, error: StateError) -> None:
+        """Take back what is not stored yet, unless another call has built on it."""
+        with self.state.lock:
+            self.failure = self.failure or error
+            for key, write in self.writes.items():
+                if self.state.current.get(key) == write.after:
+                    _put(self.state.current, key, write.before)
+            self.writes, self.changed = {}, {}
+
+    def finish(self) -> None:
+        """Publish the rest. All that it wrote goes with the next save, unless it has failed."""
+        with self.state.lock:
+            self.replaying = False
+            for key in self.copies:
+                self.publish_quietly(key)
+            self.finished = True
+            if not self.writes:
+                with suppress(ValueError):
+                    self.state.transactions.remove(self)
+
+    @property
+    def must_be_checked(self) -> bool:
+        """Whether only the store can say that its writes stand."""
+        return any(w.was_read and key.startswith(SHARED) for key, w in self.writes.items())
+
+    def snapshot(self) -> Changes:
+        with self.state.lock:
+            return {key: self._encoded(key) for key in self.copies}
+
+    def written_since(self, snapshot: Changes) -> Changes:
+        before = self.first | snapshot
+        return {key: raw for key, raw in self.snapshot().items() if before.get(key, b"") != raw}
+
+    def catch_up(self, keys: Iterable[str]) -> None:
+        """See what was written to these keys on this function's behalf."""
+        with self.state.lock:
+            for key in self.copies.keys() & keys:
+                self.publish_quietly(key)
+                self.base[key] = raw = self.state.current.get(key)
+                self.adopt(key, raw)
+
+    def adopt(self, key: str, raw: bytes | None) -> None:
+        """Give a copy another value, in place, since the function may still hold it."""
+        old, new = self.copies.get(key), _decode(raw)
+        if isinstance(old, list) and isinstance(new, list):
+            old[:] = new
+        elif isinstance(old, dict) and isinstance(new, dict):
+            old.clear()
+            old.update(new)
+        else:
+            self.copies[key] = new
+
+    # A mapping compares by content, but a transaction is one of a kind.
+    def __eq__(self, other: object) -> bool:
+        return self is other if isinstance(other, Transaction) else super().__eq__(other)
