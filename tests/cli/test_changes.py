@@ -1,3 +1,4 @@
+import inspect
 from collections import Counter
 
 from hypothesis import given
@@ -5,25 +6,23 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from cuecard import Agent, Runner
+from cuecard.core.messages import ToolSpec
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.models import Model, Reply
 from cuecard.prompt.changes import compare, review
 
 
 class Quiet(Model):
-    def __init__(self, late):
-        self.late = late
-
     async def takes_late_system(self):
-        return self.late
+        return True
 
     async def stream(self, request):
         yield "Fine."
         yield Reply()
 
 
-async def reviewed(instruction, states, *, late=True, **options):
-    runner = Runner(Agent("a", instruction), model=Quiet(late))
+async def reviewed(agent, states, **options):
+    runner = Runner(agent, model=Quiet())
     for state in states:
         await runner.run("Hi", session_id="s", state=state, **options)
     return review(await runner.session_service.get_calls(app_name="a", session_id="s"))
@@ -33,33 +32,28 @@ def prompt(*lines, **fields):
     return Prompt((Section("instruction", "a.md:1", "\n".join(lines)),), **fields)
 
 
-def causes(reviews):
-    return [one.broke and one.broke.cause for one in reviews]
-
-
-async def test_a_line_breaks_the_cache_until_it_is_late_and_again_when_it_moves_back():
-    lines = [f"It is {n}." + " Really." * 25 for n in range(4)]  # too large to move at once
-    reviews = await reviewed("Fixed.\n{line}", [{"line": lines[min(n, 3)]} for n in range(40)])
-    assert causes(reviews)[:4] == [None, "changed", "moved_late", None]
-    assert reviews[2].broke.line.text == lines[1]
-    changes = [(change.kind, change.text) for change in reviews[3].changes]
-    assert changes == [("removed", lines[2]), ("added", lines[3])]
-    assert [line.text for line in reviews[3].late] == [lines[3]]
-    [back] = [one for one in reviews[4:] if one.broke]
-    assert (back.broke.cause, back.broke.line.text, back.late) == ("moved_back", lines[3], [])
-
-
-async def test_without_a_late_message_each_change_breaks_it():
-    reviews = await reviewed("It is {n}.", [{"n": 0}, {"n": 1}, {"n": 2}], late=False)
-    assert [one.broke and one.broke.line.text for one in reviews] == [None, "It is 1.", "It is 2."]
+async def test_a_change_cites_its_own_line_and_says_when_it_is_late():
+    agent = Agent("a", "Fixed.", guidance="""Be quick.
+It is {n}.""", placement="late")  # fmt: skip
+    here = inspect.currentframe().f_lineno
+    _, second = await reviewed(agent, [{"n": 1}, {"n": 2}])
+    assert [(c.kind, c.text) for c in second.changes] == [
+        ("removed", "It is 1."),
+        ("added", "It is 2."),
+    ]
+    assert second.changes[1].source.endswith(f"test_changes.py:{here - 1}")
+    assert [line.text for line in second.late] == ["Be quick.", "It is 2."]
 
 
 async def test_one_off_text_is_never_shown():
-    reviews = await reviewed("Pin {temp:n}.", [{"temp:n": 71}, {"temp:n": 72}], late=False)
-    assert (causes(reviews), reviews[1].changes) == ([None, "unseen"], [])
-    states = [{"temp:n": 71, "n": n} for n in range(3)]
-    reviews = await reviewed("Pin {temp:n}.\nIt is {n}.", states, suffix="Secret.")
-    assert [line.text for line in reviews[2].late] == ["It is 2.", "[one-off text, not stored]"]
+    states = [{"temp:n": "Plugh"}, {"temp:n": "Xyzzy"}]
+    agent = Agent("a", guidance="Pin {temp:n}.", placement="late")
+    _, second = await reviewed(agent, states, suffix="Secret.")
+    assert second.changes == []
+    assert [line.text for line in second.late] == [
+        "Pin [temp:n, not stored].",
+        "[one-off text, not stored]",
+    ]
 
 
 def test_a_call_is_compared_with_the_last_good_one_of_its_agent():
@@ -73,7 +67,7 @@ def test_a_call_is_compared_with_the_last_good_one_of_its_agent():
     ]
     reviews = review(calls)
     assert [one.against for one in reviews] == [None, None, 1, 1]
-    assert causes(reviews) == [None, "agent", "model", "tools"]
+    assert [(c.section, c.text) for c in reviews[2].changes] == [("model", "m"), ("model", "other")]
     assert reviews[3].tools_added == ["t"]
 
 
@@ -86,6 +80,67 @@ def test_the_changes_lead_from_one_prompt_to_the_other(old, new):
     removed, added = (Counter(c.text for c in changes if c.kind == k) for k in ("removed", "added"))
     assert Counter(old) - removed + added == Counter(new)
     assert bool(changes) == (old != new)
+
+
+def marked(change):
+    return [change.text[start:end] for start, end in change.words]
+
+
+def test_the_words_of_an_edited_line_are_marked():
+    old = prompt("Gone for good", "Refund up to 50 EUR, never more.", "丁寧に答えてください")
+    new = prompt("Refund up to 500 EUR, or a bit more.", "Brand new", "簡潔に答えてください")
+    gone, was, now, fresh, polite, brief = compare(old, new)
+    assert (marked(was), marked(now)) == (["50", "never"], ["500", "or a bit"])
+    assert (marked(polite), marked(brief), gone.words, fresh.words) == (
+        ["丁寧"],
+        ["簡潔"],
+        None,
+        None,
+    )
+
+
+@given(st.text("ab ,", min_size=1), st.text("ab ,", min_size=1))
+def test_what_is_not_marked_is_the_same_in_both_lines(old, new):
+    def unmarked(change):
+        inside = {at for start, end in change.words for at in range(start, end)}
+        return [x for at, x in enumerate(change.text) if at not in inside and x != " "]
+
+    if edited := [c for c in compare(prompt(old), prompt(new)) if c.words is not None]:
+        assert unmarked(edited[0]) == unmarked(edited[1])
+
+
+names = st.sampled_from(["a", "b", "description"])
+schemas = st.recursive(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "type": st.sampled_from(["string", "object", ["string", "null"]]),
+            "description": names,
+            "enum": st.lists(names, max_size=2),
+            "required": st.lists(names, min_size=1, max_size=1),
+        },
+    ),
+    lambda inner: st.fixed_dictionaries(
+        {},
+        optional={
+            "properties": st.dictionaries(names, inner, min_size=1, max_size=2),
+            "$defs": st.dictionaries(names, inner, min_size=1, max_size=1),
+            "required": st.lists(names, min_size=1, max_size=1),
+            "items": inner,
+            "anyOf": st.lists(inner, max_size=2),
+        },
+    ),
+    max_leaves=3,
+)
+
+
+@given(schemas, schemas)
+def test_any_change_to_a_schema_shows(old, new):
+    def taking(schema):
+        return prompt(specs=(ToolSpec("t", "", {"properties": {"x": schema}}),))
+
+    assert compare(taking(old), taking(new)) or old == new
+    assert compare(prompt(output_schema=old), prompt(output_schema=new)) or old == new
 
 
 def test_large_prompts():

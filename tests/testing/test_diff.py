@@ -46,6 +46,75 @@ def test_two_files(project):
         assert part in done.stdout
 
 
+WHOLE = """\
+name: a
+model: openai:one
+instruction: Help.
+guidance: Serve {customer}.
+settings: {max_tokens: 2000}
+tools: tools.py:find
+skills: skills
+rules: rules
+output_type: {type: object, properties: {reply: {type: string, description: Never refund}}}
+"""
+FILES = {
+    "agent.yaml": WHOLE,
+    "tools.py": 'def find(order: int):\n    """Look.\n\n    Args:\n        order: Its id.\n    """',
+    "skills/tea/SKILL.md": "---\nname: tea\ndescription: Brew tea.\n---\nBoil water.",
+    "rules/py.md": "---\nglobs: '*.py'\n---\nUse tabs.",
+}
+EDITS = [
+    ("agent.yaml", "Never refund", "Always refund", "output_schema"),
+    ("agent.yaml", "2000", "5", "settings"),
+    ("agent.yaml", "openai:one", "openai:two", "model"),
+    ("agent.yaml", "{customer}", "{buyer}", "guidance"),
+    ("agent.yaml", "Help.", "Help.\nfallback_model: openai:three", "fallback_model"),
+    ("agent.yaml", "Help.", "Help.\nplacement: leading", "placement"),
+    ("tools.py", "Its id", "Its number", "tool"),
+    ("skills/tea/SKILL.md", "Boil", "Warm", "skill_when_loaded"),
+    ("rules/py.md", "tabs", "spaces", "rule_when_loaded"),
+]
+
+
+def test_every_kind_of_edit_shows_in_the_diff(project):
+    for name, text in FILES.items():
+        project.write(name, text)
+    commit()
+    for name, old, new, _ in EDITS:
+        project.edit(name, old, new)
+    (topic,) = diff_agents("HEAD", "agent.yaml")
+    assert {change.section for change in topic.changes} == {edit[-1] for edit in EDITS}
+
+
+@pytest.mark.parametrize(("name", "old", "new", "section"), EDITS)
+def test_every_kind_of_edit_fails_the_snapshot(project, name, old, new, section):
+    for file, text in FILES.items():
+        project.write(file, text)
+    project.scenario(snapshots=True)
+    assert project.run(update=True).ok and project.run().ok
+    project.edit(name, old, new)
+    assert not project.run().ok
+
+
+def test_a_long_line_shows_its_changed_words_and_its_own_place(project):
+    long = "Be kind. " * 30 + "Refund up to {} EUR. " + "Be brief. " * 30
+    for name, limit in ("old.md", 50), ("new.md", 500):
+        project.write(name, f"---\nname: a\n---\nFirst.\n\n{long.format(limit)}")
+    _, _, removed, added, *_ = cuecard("diff", "old.md", "new.md").stdout.split("\n")
+    assert "up to [-50-] EUR" in removed and removed.endswith("old.md:6")
+    assert "up to {+500+} EUR" in added and added.endswith("new.md:6") and len(added) < 200
+
+
+def test_each_revision_is_given_deps(project):
+    agent = "from cuecard import Agent\nagent = Agent('a', lambda c: f'{} {{c.deps.name}}')"
+    project.write("bank.py", agent.format("Serve"))
+    commit()
+    project.write("bank.py", agent.format("Help"))
+    project.write("deps.yaml", "name: John")
+    done = cuecard("diff", "bank.py", "--deps", "deps.yaml")
+    assert "- Serve John" in done.stdout and "+ Help John" in done.stdout
+
+
 def test_a_revision_has_its_own_neighbours_and_the_repository_is_left_alone(project, monkeypatch):
     project.write("bots/shop.yaml", "instruction: words.py:say\nrules: ../rules.md")
     project.write(

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.core.files import Location, Source
-from cuecard.core.messages import Message, ToolSpec, Usage
+from cuecard.core.messages import AssistantMessage, Message, ToolSpec, Usage
 
 SEPARATOR = "\n\n"
 NOT_STORED = "[one-off text, not stored]"
@@ -100,6 +100,10 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     settings: dict[str, Any] = {}  # those that differ from their defaults
     places: tuple[Place, ...] = ()  # of each section; empty if all lead
     messages: tuple[Message, ...] = ()  # from `explain` only: the history as it will be sent
+    source: Source = ""  # of the agent, and so of the schema, the model and the settings
+
+    def place_of(self, index: int) -> Place:
+        return self.places[index] if self.places else "leading"
 
     @property
     def text(self) -> str:
@@ -109,9 +113,26 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
         return replace(self, sections=tuple([section.redacted() for section in self.sections]))
 
     def to_json(self) -> dict[str, object]:
+        """As users see it, where a source is "file:line"."""
         sections = [
-            {"name": s.name, "source": str(s.source), "text": s.text, "tokens": s.tokens}
-            for s in self.sections
+            {
+                "name": s.name,
+                "source": str(s.source),
+                "text": s.text,
+                "tokens": s.tokens,
+                "place": self.place_of(index),
+                "lines": [str(s.source_at(row)) for row in range(s.text.count("\n") + 1)],
+            }
+            for index, s in enumerate(self.sections)
+        ]
+        specs = [
+            {
+                "name": spec.name,
+                "source": str(spec.source),
+                "description": spec.description,
+                "parameters": spec.parameters,
+            }
+            for spec in self.specs
         ]
         return {
             "text": self.text,
@@ -119,6 +140,14 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
             "tools": list(self.tools),
             "agent": self.agent,
             "phase": self.phase,
+            "specs": specs,
+            "output_schema": self.output_schema,
+            "model": self.model,
+            "settings": self.settings,
+            "messages": [
+                replace(m, native=None) if isinstance(m, AssistantMessage) else m
+                for m in self.messages
+            ],
         }
 
 

@@ -1,15 +1,23 @@
-"""Compares prompts line by line, and says for each call of a session what its cache cost."""
+"""Compares prompts line by line, and word by word within an edited line."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import accumulate, chain
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cuecard.core.prompts import NOT_STORED, CallRecord, Prompt
+from cuecard.core.prompts import CallRecord, Prompt, Section, Span
+from cuecard.prompt.contents import contents
+from cuecard.prompt.literals import located
 
-_MAX_ALIGNED = 2000  # lines; aligning takes quadratic time at worst
+_MAX_ALIGNED = 2000  # lines or words; aligning takes quadratic time at worst
+_NEAR = 8  # added lines among which a removed line's new form is looked for
+_ALIKE = 0.4  # the share of words that make two lines forms of one
+# With the space before it. Scripts that write no spaces go letter by letter.
+_WORD = re.compile(r"\s*+(?:[^\W\u0e00-\u0eff\u3040-\u9fff]++|\S)|\s+")
 
 
 class Line(Struct, frozen=True):
@@ -20,14 +28,7 @@ class Line(Struct, frozen=True):
 
 class Change(Line, frozen=True):
     kind: Literal["added", "removed"]
-
-
-class CacheBreak(Struct, frozen=True):
-    """Why a call could not reuse all that the provider had cached."""
-
-    cause: Literal["model", "tools", "agent", "changed", "moved_late", "moved_back", "unseen"]
-    message: str
-    line: Line | None = None  # the first that differs in the leading message
+    words: tuple[Span, ...] | None = None  # the parts that differ, if the line was only edited
 
 
 class CallChanges(Struct, frozen=True):
@@ -39,116 +40,140 @@ class CallChanges(Struct, frozen=True):
     tools_added: list[str]
     tools_removed: list[str]
     late: list[Line]  # sent after the history
-    broke: CacheBreak | None
 
 
-def lines_of(prompt: Prompt) -> list[Line]:
-    """Those that are not blank."""
+def lines_of(sections: Iterable[Section]) -> list[Line]:
+    """Those that are not blank, each with its own source."""
     return [
-        Line(text, section.name, str(section.source_at(index)))
-        for section in prompt.sections
-        for index, text in enumerate(section.text.split("\n"))
+        Line(text, section.name, str(section.source_at(row)))
+        for section in sections
+        for row, text in enumerate(section.text.split("\n"))
         if text.strip()
     ]
 
 
 def compare(before: Prompt, after: Prompt) -> list[Change]:
-    """The lines that were removed and added, in the order of the text."""
-    return [] if before.sections == after.sections else _changes(lines_of(before), lines_of(after))
+    """The lines that were removed and added: in sections, tools, schema, model and settings."""
+    # Parts that are the same are left out, which keeps a long session with a long prompt quick.
+    same = {*before.sections} & {*after.sections}
+    order = [[s for s in prompt.sections if s in same] for prompt in (before, after)]
+    names_only = any(prompt.tools and not prompt.specs for prompt in (before, after))  # version 1
+    old, new = (
+        replace(
+            prompt,
+            sections=tuple([s for s in prompt.sections if s not in same or order[0] != order[1]]),
+            specs=() if names_only or before.specs == after.specs else prompt.specs,
+        )
+        for prompt in (before, after)
+    )
+    return compare_sections(contents(old), contents(new))
 
 
-def _changes(old: list[Line], new: list[Line]) -> list[Change]:
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    was, now = [line.text for line in old], [line.text for line in new]
-    if len(was) + len(now) <= _MAX_ALIGNED:
-        steps = SequenceMatcher(None, was, now).get_opcodes()
-        hunks = [(old[i:j], new[k:m]) for step, i, j, k, m in steps if step != "equal"]
-    else:
-        both = set(was) & set(now)
-        if [text for text in was if text in both] != [text for text in now if text in both]:
-            both = set()  # lines were reordered or repeated
-        hunks = [([x for x in old if x.text not in both], [x for x in new if x.text not in both])]
+def compare_sections(before: Sequence[Section], after: Sequence[Section]) -> list[Change]:
+    old, new = lines_of(before), lines_of(after)
     changes = []
-    for removed, added in hunks:
-        changes += [Change(line.text, line.section, line.source, "removed") for line in removed]
-        changes += [Change(line.text, line.section, line.source, "added") for line in added]
+    for removed, added in _differing([x.text for x in old], [x.text for x in new]):
+        changes += _marked([old[i] for i in removed], [new[i] for i in added])
     return changes
 
 
-def _shared(old: list[Line], new: list[Line]) -> int:
-    """How many lines the two begin with."""
-    differing = (i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a.text != b.text)
+def _differing(old: list[str], new: list[str]) -> list[tuple[Sequence[int], Sequence[int]]]:
+    """For each stretch that differs, its positions in the two lists."""
+    start = _shared(old, new)
+    end = _shared(old[start:][::-1], new[start:][::-1])
+    was, now = range(start, len(old) - end), range(start, len(new) - end)
+    old_part, new_part = old[was.start : was.stop], new[now.start : now.stop]
+    if len(was) + len(now) <= _MAX_ALIGNED:
+        steps = SequenceMatcher(None, old_part, new_part).get_opcodes()
+        return [(was[i:j], now[k:m]) for step, i, j, k, m in steps if step != "equal"]
+    both = set(old_part) & set(new_part)
+    if [text for text in old_part if text in both] != [text for text in new_part if text in both]:
+        both = set()  # some were reordered or repeated
+    return [([i for i in was if old[i] not in both], [i for i in now if new[i] not in both])]
+
+
+def _shared(old: Sequence[object], new: Sequence[object]) -> int:
+    """How many items the two begin with."""
+    differing = (i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))
 
 
+def _marked(removed: list[Line], added: list[Line]) -> list[Change]:
+    """One stretch of changes. An edited line is followed by its new form, with the words marked."""
+    old, new = ([_WORD.findall(line.text) for line in lines] for lines in (removed, added))
+    changes: list[Change] = []
+    done = 0
+    for line, words in zip(removed, old, strict=True):
+        near = range(done, min(done + _NEAR, len(added)))
+        likeness = {index: _likeness(words, new[index]) for index in near}
+        at = max(likeness, key=likeness.__getitem__, default=None)
+        if at is None or likeness[at] < _ALIKE:
+            changes.append(_change(line, "removed"))
+            continue
+        stretches = _differing(words, new[at])
+        changes += [_change(other, "added") for other in added[done:at]]
+        changes += (
+            _change(line, "removed", _spans(words, [was for was, _ in stretches])),
+            _change(added[at], "added", _spans(new[at], [now for _, now in stretches])),
+        )
+        done = at + 1
+    return changes + [_change(line, "added") for line in added[done:]]
+
+
+def _change(
+    line: Line, kind: Literal["added", "removed"], words: tuple[Span, ...] | None = None
+) -> Change:
+    return Change(line.text, line.section, line.source, kind, words)
+
+
+def _likeness(old: list[str], new: list[str]) -> float:
+    was, now = ({word.strip() for word in words} for words in (old, new))
+    return 2 * len(was & now) / (len(was) + len(now))
+
+
+def _spans(words: list[str], stretches: list[Sequence[int]]) -> tuple[Span, ...]:
+    """Where these words stand in their line. Neighbours make one span, without the outer spaces."""
+    starts = [0, *accumulate(map(len, words))]
+    spans: list[Span] = []
+    last = -2
+    for index in chain.from_iterable(stretches):
+        word = words[index]
+        start = (
+            spans.pop()[0] if index == last + 1 else starts[index + 1] - len(word.lstrip() or word)
+        )
+        spans.append((start, starts[index + 1]))
+        last = index
+    return tuple(spans)
+
+
 def review(calls: Sequence[CallRecord]) -> list[CallChanges]:
-    """For each of a session's calls: what changed, what went late, and what broke the cache."""
+    """For each of a session's calls: what changed, and what was sent after the history."""
     latest: dict[tuple[str, str], int] = {}
     reviewed = []
     for number, call in enumerate(calls, 1):
         slot = call.prompt.agent, call.prompt.phase
         against = latest.get(slot)
         last = calls[against - 1] if against else call
-        broke = _break(last, call) if against else None
-        if latest and not against:
-            broke = CacheBreak("agent", "Another agent or phase begins, with a prompt of its own.")
-        was, now = last.prompt.tools, call.prompt.tools
+        was, now = (replace(one.prompt, model=one.model) for one in (last, call))
         reviewed.append(
             CallChanges(
                 number,
                 against,
-                compare(last.prompt, call.prompt),
-                sorted({*now} - {*was}),
-                sorted({*was} - {*now}),
-                _placed(call)[1] if call.late else [],
-                broke,
+                compare(was, now),
+                sorted({*now.tools} - {*was.tools}),
+                sorted({*was.tools} - {*now.tools}),
+                _late(call),
             )
         )
-        if not call.error:  # the layout forgets a failed call, too
+        if not call.error:  # the cache holds nothing of a failed call
             latest[slot] = number
     return reviewed
 
 
-def _placed(call: CallRecord) -> tuple[list[Line], list[Line]]:
-    """The lines of the leading message, and those of the late one."""
-    sent_late = {text.strip() for text in call.late.split("\n")}
-    leading: list[Line] = []
-    late: list[Line] = []
-    lines = lines_of(call.prompt)
-    # A late line with a `temp:` value is stored as a bare marker, so these are told by their count.
-    one_off = [line for line in lines if "not stored]" in line.text]
-    if call.late.count(NOT_STORED) >= len(one_off):
-        sent_late.update([line.text.strip() for line in one_off])
-    for line in lines:
-        (late if line.text.strip() in sent_late else leading).append(line)
-    return leading, late
-
-
-def _break(last: CallRecord, call: CallRecord) -> CacheBreak | None:
-    if last.model != call.model:
-        return CacheBreak("model", f"The model changed from {last.model} to {call.model}.")
-    if call.head == "rewritten":
-        return _rewrite(last, call)
-    if last.prompt.tools != call.prompt.tools:
-        message = "The tools on offer changed. Only some providers can hide one for free."
-        return CacheBreak("tools", message)
-    return None
-
-
-def _rewrite(last: CallRecord, call: CallRecord) -> CacheBreak:
-    (led, was_late), (leads, is_late) = _placed(last), _placed(call)
-    start = _shared(led, leads)
-    if start == len(led) == len(leads):
-        message = "The leading message may differ in one-off text, which is not stored."
-        return CacheBreak("unseen", message)
-    old, new = next(zip_longest(led[start:], leads[start:]))
-    if new and new.text not in {line.text for line in led}:
-        if new.text in {line.text for line in was_late}:
-            return CacheBreak("moved_back", "A line went quiet and moved back to the front.", new)
-        return CacheBreak("changed", "A line changed in the leading message.", new)
-    old = old or new
-    if old.source in {line.source for line in is_late}:
-        return CacheBreak("moved_late", "A line left the leading message, to be sent late.", old)
-    return CacheBreak("changed", "A line left its place in the leading message.", old)
+def _late(call: CallRecord) -> list[Line]:
+    prompt = call.prompt
+    if call.late and not prompt.places:  # version 1 moved single lines
+        sent = {text.strip() for text in call.late.split("\n")}
+        return [line for line in lines_of(prompt.sections) if line.text.strip() in sent]
+    moved = [s for index, s in enumerate(prompt.sections) if prompt.place_of(index) != "leading"]
+    return lines_of(map(located, moved))

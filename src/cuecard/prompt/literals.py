@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import Location, read_text
-from cuecard.core.prompts import Section
+from cuecard.core.prompts import Prompt, Section
 
 # Not `tokenize`, which takes f-strings apart in some versions of Python and not in others.
 _STRING = re.compile(
@@ -29,6 +29,10 @@ _STRING = re.compile(
 _JOINS = re.compile(r"(?:[\s\\+]|#[^\n]*)*+")
 _IMPORT = re.compile(r"^(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+([\w., ]*)", re.MULTILINE)
 _START = 8  # letters before its first `{` by which a line of an f-string is known
+
+
+def with_lines(prompt: Prompt) -> Prompt:
+    return replace(prompt, sections=tuple(map(located, prompt.sections)))
 
 
 def located(section: Section) -> Section:

@@ -7,11 +7,12 @@ from typing import Literal
 from msgspec import Struct
 
 from cuecard.core.prompts import Prompt, estimate_tokens
-from cuecard.prompt.changes import Change, compare
+from cuecard.prompt.changes import Change, compare_sections
 from cuecard.testing.format import Values
-from cuecard.testing.versions import Told, locate, read_version
+from cuecard.testing.topics import TopicPrompt
+from cuecard.testing.versions import locate, read_version
 
-_NOTHING = Told("", "", Prompt(()), (), "")
+_NOTHING = TopicPrompt(Prompt(()))
 
 
 class TopicDiff(Struct, frozen=True):
@@ -25,27 +26,30 @@ class TopicDiff(Struct, frozen=True):
     tokens_cached: int  # of the new prompt, those that a provider can still reuse
 
 
-def diff_agents(old: str, new: str, state: Values | None = None) -> list[TopicDiff]:
+def diff_agents(
+    old: str, new: str, state: Values | None = None, deps: str | None = None
+) -> list[TopicDiff]:
     """Each is an agent file or `REVISION:FILE`. `old` can be a bare git revision of `new`."""
     newer = locate(new)
     versions = locate(old, like=newer), newer
     with ThreadPoolExecutor() as pool:
-        before, after = pool.map(lambda version: read_version(version, state or {}), versions)
+        before, after = pool.map(lambda one: read_version(one, state or {}, deps), versions)
+    old_names, new_names = ([t.prompt.agent for t in topics] for topics in (before, after))
     # An agent is named after its file by default, so two files' first topics may be one.
-    was, now = before[0].topic, after[0].topic
-    apart = all(t.topic != now for t in before) and all(t.topic != was for t in after)
-    olds = {(now if apart and t.topic == was else t.topic, t.phase): t for t in before}
-    news = {(told.topic, told.phase): told for told in after}
+    if new_names[0] not in old_names and old_names[0] not in new_names:
+        old_names = [new_names[0] if name == old_names[0] else name for name in old_names]
+    olds = {(name, t.prompt.phase): t for name, t in zip(old_names, before, strict=True)}
+    news = {(name, t.prompt.phase): t for name, t in zip(new_names, after, strict=True)}
     return [_diff(*key, olds.get(key, _NOTHING), news.get(key, _NOTHING)) for key in news | olds]
 
 
-def _diff(topic: str, phase: str, old: Told, new: Told) -> TopicDiff:
+def _diff(topic: str, phase: str, old: TopicPrompt, new: TopicPrompt) -> TopicDiff:
     was, now = _as_cached(old), _as_cached(new)
-    lost = was != now or old.model != new.model
-    changes = compare(old.prompt, new.prompt) + compare(Prompt(old.unsent), Prompt(new.unsent))
-    tools_kept = old.model == new.model and was[0] == now[0]
+    same_model = old.prompt.model == new.prompt.model
+    lost = was != now or not same_model
+    changes = compare_sections(old.contents(), new.contents())
     shared = os.path.commonprefix([was[1], now[1]])  # noqa: RUF071 - these are not paths
-    kept = now[0] + shared if tools_kept else ""
+    kept = now[0] + shared if same_model and was[0] == now[0] else ""
     status: Literal["same", "changed", "added", "removed"] = (
         "changed" if lost or changes else "same"
     )
@@ -56,8 +60,8 @@ def _diff(topic: str, phase: str, old: Told, new: Told) -> TopicDiff:
     return TopicDiff(topic, phase, status, changes, sizes[0], sizes[1], lost, sizes[2])
 
 
-def _as_cached(told: Told) -> tuple[str, str]:
-    """Providers cache the tools first, then the system prompt."""
-    tools = [section for section in told.prompt.sections if section.name == "tool"]
-    others = [section for section in told.prompt.sections if section.name != "tool"]
-    return Prompt(tuple(tools)).text, Prompt(tuple(others)).text
+def _as_cached(topic: TopicPrompt) -> tuple[str, str]:
+    """Providers cache the tools and the answer's schema first, then the system prompt."""
+    prompt = topic.prompt
+    ahead = [s for s in topic.contents() if s.name in ("tool", "output_schema")]
+    return Prompt(tuple(ahead)).text, prompt.text

@@ -1,36 +1,74 @@
 """What each topic is told, as readable files that are kept beside the scenarios."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import unified_diff
 from pathlib import Path
 from zlib import crc32
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import place, read_text
-from cuecard.core.messages import ToolSpec
-from cuecard.core.prompts import Prompt, Section
-from cuecard.testing.checks import Problem, show
+from cuecard.core.prompts import Section
+from cuecard.prompt.contents import inline
+from cuecard.testing.checks import Problem
+from cuecard.testing.topics import TopicPrompt
 
 SUFFIX = ".prompt.txt"
+_FIRST_LINE = "# Cuecard snapshot, version 2\n\n"  # version 1 has none
+_OLD_FORMAT = (
+    "these snapshots do not cover the answer's schema, the model or its settings: "
+    "run once with --update"
+)
 
 
-def tool_sections(prompt: Prompt, tools: Sequence[ToolSpec]) -> list[Section]:
-    """A tool's description and parameters tell a model as much as an instruction does."""
-    sections = []
-    for tool in tools:
-        name = tool.name if tool.name in prompt.tools else f"{tool.name} (withheld)"
-        takes = f"\n{tool.name} takes {show(tool.parameters)}"
-        text = f"{name}: {tool.description}".rstrip() + takes * bool(
-            tool.parameters.get("properties")
-        )
-        sections.append(Section("tool", "", text))
-    return sections
+def check_snapshots(
+    folder: Path, topics: Iterable[TopicPrompt], *, update: bool
+) -> tuple[list[Problem], list[str]]:
+    """Each file that is out of date, and notes. With `update`, the files are also made current."""
+    wanted = {
+        folder / f"{file_name(topic.prompt.agent)}.{topic.prompt.phase}{SUFFIX}": topic
+        for topic in topics
+    }
+    problems, notes = [], []
+    for path in dict.fromkeys([*wanted, *sorted(folder.glob(f"*{SUFFIX}"))]):
+        then, topic = read_text(path) if path.exists() else None, wanted.get(path)
+        now = _FIRST_LINE + _as_text(topic.contents()) if topic else None
+        if topic and then is not None and not (update or then.startswith(_FIRST_LINE)):
+            now, notes = _in_version_1(topic, then), [_OLD_FORMAT]
+        if then == now:
+            continue
+        if update and now is None:
+            path.unlink()
+        elif update and now is not None:
+            write_text(path, now)
+        if then is None or now is None:
+            how = "there is no such file yet" if then is None else "its topic or phase is gone"
+            problems.append(Problem("snapshots", place(path), how))
+        else:
+            diff = difference(then.split("\n"), now.split("\n"), "snapshot")
+            problems.append(Problem("snapshots", place(path), "a prompt that differs", diff))
+    return problems, notes
 
 
-def as_text(sections: Sequence[Section]) -> str:
+def _as_text(sections: Iterable[Section]) -> str:
     """Without sources, whose line numbers would change with every edit above them."""
-    return "\n".join([f"[{s.name}]\n{s.redacted().text}\n" for s in sections])
+    return re.sub("\r\n?", "\n", "\n".join([f"[{s.name}]\n{s.text}\n" for s in sections]))
+
+
+def _in_version_1(topic: TopicPrompt, kept: str) -> str:
+    """The part that version 1 covered, as it wrote it."""
+    sections = list(topic.prompt.sections)
+    for tool in topic.tools:
+        name = tool.name + " (withheld)" * (tool.name not in topic.prompt.tools)
+        takes = f"\n{tool.name} takes {inline(tool.parameters)}"
+        text = f"{name}: {tool.description}".rstrip()
+        sections.append(Section("tool", "", text + takes * bool(tool.parameters.get("properties"))))
+    sections += [section for section in topic.unsent if section.name in ("conditional", "guard")]
+    # It had movable sections among the fixed ones, so only the order within each kind counts.
+    movable = {f"[{s.name}]\n{s.text}\n" for s in sections if s.moves != "never"}
+    old, new = (re.split(r"\n(?=\[\w+\]\n)", text) for text in (kept, _as_text(sections)))
+    same = sorted(old, key=movable.__contains__) == sorted(new, key=movable.__contains__)
+    return kept if same else _as_text(sections)
 
 
 def difference(then: Sequence[str], now: Sequence[str], kept_as: str) -> str:
@@ -49,27 +87,3 @@ def write_text(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
         raise ConfigError(f"{place(path)}: cannot be written: {error.strerror}.") from None
-
-
-def compare(
-    folder: Path, prompts: Mapping[tuple[str, str], str], *, update: bool
-) -> Iterator[Problem]:
-    """Each file that is out of date. With `update`, it is also made current."""
-    texts = {
-        folder / f"{file_name(topic)}.{phase}{SUFFIX}": re.sub("\r\n?", "\n", prompt)
-        for (topic, phase), prompt in prompts.items()
-    }
-    for path in dict.fromkeys([*texts, *sorted(folder.glob(f"*{SUFFIX}"))]):
-        then, now = read_text(path) if path.exists() else None, texts.get(path)
-        if then == now:
-            continue
-        if update and now is None:
-            path.unlink()
-        elif update and now is not None:
-            write_text(path, now)
-        if then is None or now is None:
-            how = "there is no such file yet" if then is None else "its topic or phase is gone"
-            yield Problem("snapshots", place(path), how)
-        else:
-            diff = difference(then.split("\n"), now.split("\n"), "snapshot")
-            yield Problem("snapshots", place(path), "a prompt that differs", diff)

@@ -3,6 +3,7 @@
 In one process, the two versions' Python files would import each other's neighbours.
 """
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -16,9 +17,10 @@ import msgspec
 from msgspec import Struct
 
 from cuecard.core.errors import ConfigError, CuecardError
-from cuecard.core.prompts import Prompt, Section
+from cuecard.loaders import load_agent
 from cuecard.loaders.python import split_reference
 from cuecard.testing.format import Values
+from cuecard.testing.topics import TopicPrompt, topic_prompts
 
 
 class Version(NamedTuple):
@@ -26,12 +28,11 @@ class Version(NamedTuple):
     revision: str = ""
 
 
-class Told(Struct, frozen=True):
-    topic: str
-    phase: str
-    prompt: Prompt
-    unsent: tuple[Section, ...]  # what is not in this prompt, but shapes the topic's calls
-    model: str
+class _Job(Struct):
+    file: str
+    state: Values
+    deps: str | None
+    deps_folder: str
 
 
 def locate(given: str, like: Version | None = None) -> Version:
@@ -65,10 +66,13 @@ def checked_out(version: Version) -> Iterator[tuple[str, Path | None]]:
         yield os.path.relpath(then, folder) + f":{name}" * bool(name), folder
 
 
-def read_version(version: Version, state: Values) -> list[Told]:
+def read_version(version: Version, state: Values, deps: str | None) -> list[TopicPrompt]:
     with checked_out(version) as (file, folder):
+        # A revision has its own deps in Python, if it had that file. Data is the same for both.
+        python, name = split_reference(deps or "")
+        own = folder and name and (folder / python).exists()
         try:
-            return _in_process(file, state, folder)
+            return _in_process(_Job(file, state, deps, "" if own else os.getcwd()), folder)
         except ConfigError as error:
             if not version.revision:
                 raise
@@ -96,41 +100,34 @@ def _check_out(revision: str, within: Path, copy: Path) -> Path:
     return root
 
 
-def _in_process(file: str, state: Values, folder: Path | None) -> list[Told]:
+def _in_process(job: _Job, folder: Path | None) -> list[TopicPrompt]:
     with TemporaryDirectory() as scratch:  # not standard output, where an agent's Python may print
         answer = Path(scratch, "answer.json")
-        command = [sys.executable, "-B", "-P", "-m", __name__, file, str(answer)]
-        given = msgspec.json.encode(state)
+        command = [sys.executable, "-B", "-P", "-m", __name__, str(answer)]
+        given = msgspec.json.encode(job)
         done = subprocess.run(command, input=given, cwd=folder, capture_output=True, check=False)
         if not answer.exists():
             last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise ConfigError(f"{file}: cannot be loaded: {last}")
-        told: str | list[Told] = msgspec.json.decode(answer.read_bytes(), type=str | list[Told])
-    if isinstance(told, str):
-        raise ConfigError(told)
-    return told
+            raise ConfigError(f"{job.file}: cannot be loaded: {last}")
+        topics: str | list[TopicPrompt] = msgspec.json.decode(
+            answer.read_bytes(), type=str | list[TopicPrompt]
+        )
+    if isinstance(topics, str):
+        raise ConfigError(topics)
+    return topics
 
 
-async def _describe(file: str, state: Values) -> list[Told]:
-    from cuecard.loaders import load_agent
-    from cuecard.testing.subject import Subject
-
-    subject, told = Subject(load_agent(file), file), []
-    for (name, phase), prompt in (await subject.prompts(state)).items():
-        chosen = subject.offline.agents[name].model or subject.agent.model or ""
-        model = chosen if isinstance(chosen, str) else chosen.name
-        unsent = Section("model", "", model), *subject.conditions(name), *subject.placeholders(name)
-        told.append(Told(name, phase, prompt, unsent, model))
-    return told
-
-
-if __name__ == "__main__":
-    import asyncio
-
+def _main() -> None:
+    job = msgspec.json.decode(sys.stdin.buffer.read(), type=_Job)
     try:
+        agent = load_agent(job.file)
         found: object = asyncio.run(
-            _describe(sys.argv[1], msgspec.json.decode(sys.stdin.buffer.read()))
+            topic_prompts(agent, job.file, job.state, job.deps, job.deps_folder)
         )
     except CuecardError as failure:
         found = str(failure)
-    Path(sys.argv[2]).write_bytes(msgspec.json.encode(found))
+    Path(sys.argv[1]).write_bytes(msgspec.json.encode(found))
+
+
+if __name__ == "__main__":
+    _main()
