@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import subprocess
 
@@ -7,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cuecard import Runner
-from cuecard.coding import coding_agent, editing, project
+from cuecard.coding import approval_scope, coding_agent, editing, project
 from cuecard.core.errors import ToolError
+from cuecard.core.events import ApprovalEvent
 from cuecard.testing import ScriptedModel, call
 from tests.context.helpers import write
 from tests.programs import program
@@ -72,10 +74,133 @@ async def test_listing_agrees_with_git_and_follows_no_link_out(root):
     write(root.parent, {"secret": "needle"})
     (root / "link").symlink_to("../secret")
     (root / "up").symlink_to("..")
-    assert sorted((await act(root, "list_files")).text.split()) == git.decode().split()
-    assert (await act(root, "list_files", path="src", pattern="*.{log,x}")).text == "src/a.log"
-    found = (await act(root, "search", regex="(?i)NEEDLE$")).text.split()
+
+    async def lines(name, **arguments):
+        text = (await act(root, name, pytest.fail, **arguments)).text
+        return [line for line in text.split("\n") if not line.startswith("[")]
+
+    assert sorted(await lines("list_files")) == git.decode().split()
+    assert await lines("list_files", path="src", pattern="*.{log,x}") == ["src/a.log"]
+    found = await lines("search", regex="(?i)NEEDLE$")
     assert "a.py:1:needle" in found and len(found) == len(git.split()) - 2
+
+
+SECRETS = {
+    ".gitignore": "local/\n",
+    ".env": "KEY=FAKE_1\nMODE=dev\n",
+    ".git/config": "FAKE_2",
+    "local/notes.txt": "FAKE_3",
+    "local/id_rsa": "FAKE_4",
+    ".ssh/config": "FAKE_5",
+}
+
+
+@pytest.mark.parametrize("path", [*list(SECRETS)[1:], "link", "folder/notes.txt", "a/../.env"])
+@pytest.mark.parametrize(("name", "more"), [("read_file", {}), ("search", {"regex": "FAKE"})])
+async def test_a_private_file_needs_a_yes_by_any_path(root, path, name, more):
+    write(root, SECRETS)
+    (root / "link").symlink_to(".env")
+    (root / "folder").symlink_to("local")
+    asked = []
+    assert (await act(root, name, asked.append, path=path, **more)).status == "denied"
+    assert "goes to the model" in asked[0].preview and "FAKE_" not in asked[0].preview
+    assert "FAKE_" in (await act(root, name, path=path, **more)).text
+
+
+async def test_a_search_reads_no_secret_and_says_what_it_left_out(root, monkeypatch):
+    write(root, SECRETS | {"a.py": "FAKE_0", "wide.txt": "FAKE".encode("utf-16"), "shut/a": "FAKE"})
+    (root / "link").symlink_to(".env")
+    scandir = os.scandir
+
+    def refusing(folder):  # a mode would not stop root
+        if folder == root / "shut":
+            raise PermissionError(13, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    text = (await act(root, "search", pytest.fail, regex="FAKE")).text
+    assert text.replace(", so it must be named and approved", "").split("\n") == [
+        "a.py:1:FAKE_0",
+        "[not searched (a usual place for credentials): .env, link, .ssh/]",
+        "[not searched (ignored by git): local/]",
+        "[not searched (Permission denied): shut/]",
+        "[not searched (not UTF-8 text): wide.txt]",
+    ]
+    approved = (await act(root, "search", regex="FAKE", path="local")).text
+    assert "FAKE_3" in approved and "FAKE_4" not in approved and "local/id_rsa" in approved
+
+
+async def test_an_edit_tells_nothing_of_a_private_file_before_the_yes(root):
+    write(root, SECRETS)
+    asked = []
+    for guess in ("KEY=F", "KEY=G"):
+        edit = {"path": ".env", "old_text": guess, "new_text": guess}
+        assert (await act(root, "edit_file", asked.append, **edit)).status == "denied"
+    assert (await act(root, "write_file", asked.append, path=".env", content="")).status == "denied"
+    assert len(asked) == 3 and "FAKE_1" not in repr(asked)
+    await act(root, "edit_file", path=".env", old_text="dev", new_text="prod")
+    assert (root / ".env").read_text() == "KEY=FAKE_1\nMODE=prod\n"
+
+
+async def test_no_rule_or_skill_brings_in_a_secret(root):
+    skill = "---\nname: s\ndescription: S.\n---\nB"
+    write(root, SECRETS | {"AGENTS.md": "Tabs. @.env @.git/config @local/notes.txt"})
+    write(root, {".claude/skills/s/SKILL.md": skill, ".claude/skills/s/credentials.json": "FAKE_6"})
+    (root / "CLAUDE.md").symlink_to(".env")
+    text = (await Runner(coding_agent(root)).explain()).text
+    assert "Tabs." in text and "FAKE_" not in text
+    model = ScriptedModel([call("read_skill_file", name="s", path="credentials.json"), PLAN, "ok"])
+    await Runner(coding_agent(root), model=model).run("go")
+    assert "has no file" in model.requests[1].messages[-1].text
+
+
+async def test_it_may_read_before_it_plans_but_not_write(root):
+    write(root, {"a": "Read me."})
+    replies = [call("read_file", path="a"), call("write_file", path="b", content=""), PLAN, "ok"]
+    model = ScriptedModel(replies)
+    await Runner(coding_agent(root), model=model, approve=pytest.fail).run("go")
+    assert [request.messages[-1].status for request in model.requests[1:3]] == [
+        "done",
+        "not_started",
+    ]
+
+
+def test_what_an_always_covers(root):
+    def scope(name, **arguments):
+        return approval_scope(ApprovalEvent("", "", name, json.dumps(arguments), "user"), root)
+
+    assert scope("edit_file", path="a.py") == scope("write_file", path="b/c.py")
+    apart = [
+        scope("edit_file", path="a.py"),
+        scope("edit_file", path=".env"),
+        scope("write_file", path=".git/hooks/pre-commit"),
+        scope("edit_file", path="b/.gitignore"),
+        scope("read_file", path=".env"),
+        scope("read_file", path=".npmrc"),
+        scope("shell", command="make"),
+        scope("shell", command="make; cat .env"),
+        scope("shell", command="make", credentials=["PGPASSWORD"]),
+    ]
+    assert len(set(apart)) == len(apart)
+
+
+async def test_a_command_gets_a_credential_only_when_the_yes_names_it(root, monkeypatch):
+    names = """AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID AWS_SESSION_TOKEN AWS_PROFILE PGPASSWORD
+        GOOGLE_APPLICATION_CREDENTIALS AZURE_CLIENT_SECRET DATABASE_URL MYSQL_PWD MONGODB_URI
+        GITHUB_TOKEN npm_config__authToken STRIPE_KEY SENTRY_DSN KUBECONFIG SSH_AUTH_SOCK DB_PASS"""
+    secrets = dict.fromkeys(names.split(), "FAKE") | {"CACHE": "redis://:FAKE@127.0.0.1"}
+    kept = {"TOKENIZERS_PARALLELISM": "1", "AWS_REGION": "x", "GIT_AUTHOR_NAME": "A", "PWD_X": "1"}
+    for name, value in (secrets | kept).items():
+        monkeypatch.setenv(name, value)
+    text = (await act(root, "shell", command="env; echo $DATABASE_URL")).text
+    assert "FAKE" not in text and all(f"{name}={value}" in text for name, value in kept.items())
+    assert "not named in credentials: DATABASE_URL]" in text
+    asked = []
+    named = {"command": "env", "credentials": ["PGPASSWORD"]}
+    text = (await act(root, "shell", lambda one: not asked.append(one), **named)).text
+    assert (
+        "PGPASSWORD=FAKE" in text and text.count("FAKE") == 1 and "PGPASSWORD" in asked[0].preview
+    )
 
 
 async def test_long_results_are_cut_and_say_so(root):

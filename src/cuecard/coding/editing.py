@@ -72,25 +72,45 @@ def _as_tool(project: Project, change: Callable[..., str]) -> Tool:
         """A yes holds for a call's arguments, also after a pause, so the file's version is one."""
         arguments = described.parse(text)
         with suppress(ToolError, OSError):  # the preview says why
-            target = project.locate(arguments["path"])
-            arguments["version"] = _version(target, _read(target, arguments["path"]))
+            arguments["version"] = version_of(arguments["path"])
         return arguments
+
+    def version_of(path: str) -> str:
+        target = project.locate(path)
+        if is_unseen(path):  # a digest of a short secret would give it away
+            content: object = target.stat().st_mtime_ns, target.stat().st_ctime_ns
+        else:
+            content = _read(target, path)
+        return hashlib.sha256(ascii((target, content)).encode()).hexdigest()[:16]
+
+    def is_unseen(path: str) -> bool:
+        return bool(project.why_private(path)) and os.path.exists(project.locate(path))
 
     def planned(path: str, version: str = "", **more: object) -> tuple[Path, str | None, str]:
         before = _read(target := project.locate(path), path)
-        if version and version != _version(target, before):
+        if version and version != version_of(path):
             raise ToolError("the file changed after its diff was shown. Read it again.")
         if (after := change(before, path, **more)) == before:
             raise ToolError("this would change nothing.")
         return target, before, after
 
     def preview(arguments: Arguments) -> str:
-        target, before, after = planned(**arguments)
-        return "".join(_diff(project.name(target), before, after))
+        if not is_unseen(path := arguments["path"]):
+            target, before, after = planned(**arguments)
+            return "".join(_diff(project.name(target), before, after))
+        # A preview is stored, and an error before the yes would let the model test its guesses.
+        name = project.name(project.locate(path))
+        old = arguments.get("old_text", "[all that it holds]")
+        new = arguments.get("new_text", arguments.get("content", ""))
+        lead = f"{name} is {project.why_private(path)}, so its own text is not shown.\n"
+        return lead + "".join(_diff(name, f"{old}\n", f"{new}\n"))
 
     def apply(arguments: Arguments) -> str:
-        target, before, after = planned(**arguments)
-        _write(target, after.encode())
+        try:
+            target, before, after = planned(**arguments)
+            _write(target, after.encode())
+        except OSError as error:
+            raise ToolError(f"'{arguments['path']}' is unchanged: {error.strerror}.") from None
         return f"{'Created' if before is None else 'Changed'} {project.name(target)}."
 
     return replace(
@@ -99,10 +119,6 @@ def _as_tool(project: Project, change: Callable[..., str]) -> Tool:
         preview=lambda arguments: in_thread(partial(preview, arguments)),
         run=lambda arguments, _: in_thread(partial(apply, arguments)),
     )
-
-
-def _version(target: Path, text: str | None) -> str:
-    return hashlib.sha256(ascii((target, text)).encode()).hexdigest()[:16]
 
 
 def _read(target: Path, path: str) -> str | None:

@@ -1,19 +1,23 @@
-"""The search tool's child process: reads an expression and file names, and prints the matches."""
+"""The search tool's child process: from an expression and file names to the matches, in JSON."""
 
 import json
 import re
 import sys
 from collections.abc import Iterator
+from itertools import islice
 
 MAX_MATCHES = 200
 MAX_LINE = 300
 
 
-def matches(regex: re.Pattern[str], names: list[str]) -> Iterator[str]:
+def matches(
+    regex: re.Pattern[str], names: list[str], unread: list[tuple[str, str]]
+) -> Iterator[str]:
     for name in names:
         try:
             with open(name, encoding="utf-8-sig", errors="replace") as file:
                 if "\0" in file.read(1024):
+                    unread.append((name, "not UTF-8 text"))
                     continue
                 file.seek(0)
                 for number, line in enumerate(file, 1):
@@ -21,7 +25,7 @@ def matches(regex: re.Pattern[str], names: list[str]) -> Iterator[str]:
                         start = max(0, found.start() - MAX_LINE // 2)
                         yield f"{name}:{number}:{line[start : start + MAX_LINE].rstrip()}"
         except OSError as error:
-            yield f"[{name} cannot be read: {error.strerror}]"
+            unread.append((name, str(error.strerror)))
 
 
 def main() -> None:
@@ -30,11 +34,11 @@ def main() -> None:
         regex = re.compile(expression)
     except (re.error, OverflowError, RecursionError) as error:
         sys.exit(f"not a regular expression: {error}.")
-    for count, match in enumerate(matches(regex, names)):
-        if count == MAX_MATCHES:
-            print("[more: narrow the search]")
-            break
-        print(match)
+    unread: list[tuple[str, str]] = []
+    found = list(islice(matches(regex, names, unread), MAX_MATCHES + 1))
+    if len(found) > MAX_MATCHES:
+        found[-1] = "[more: narrow the search]"
+    json.dump([found, unread], sys.stdout)
 
 
 if __name__ == "__main__":

@@ -6,24 +6,29 @@ import os
 import re
 import sys
 from asyncio.subprocess import PIPE
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from wcmatch import glob
 
-from cuecard.coding.shell import child_environment
+from cuecard.coding.environment import child_environment
 from cuecard.core.errors import ConfigError, ToolError
 from cuecard.core.files import read_text
-from cuecard.tools.base import Tool
+from cuecard.core.private_files import PrivateFiles, why_private
+from cuecard.tools.base import Arguments, Tool
 from cuecard.tools.function import in_thread, tool
 
 MAX_READ = 60_000  # characters in one result
 MAX_LISTED = 500
 SEARCH_TIMEOUT = 30  # seconds
-_ALWAYS_IGNORED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
-_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.MATCHBASE | glob.FORCEUNIX
-_Ignore = tuple[int, Callable[[str], bool], bool]  # its folder's length, its test, and its verdict
+MAX_NAMED = 10  # of the files that were left out for one reason
+_NEVER_WALKED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.MATCHBASE | glob.BRACE | glob.FORCEUNIX
+_IRREGULAR = "not a regular file"
+_LeftOut = defaultdict[str, list[str]]  # names, by the reason
 
 
 class Project:
@@ -34,10 +39,32 @@ class Project:
 
     def tools(self) -> list[Tool]:
         looking = self.read_file, self.list_files, self.search
-        return [tool(function, paths=("path",), read_only=True) for function in looking]
+        return [
+            tool(
+                function,
+                paths=("path",),
+                read_only=True,
+                confirm=lambda arguments: bool(self.why_private(arguments.get("path", "."))),
+                preview=self._preview,
+            )
+            for function in looking
+        ]
+
+    def _preview(self, arguments: Arguments) -> str:
+        name = self.name(self.locate(path := arguments.get("path", ".")))
+        return (
+            f"{name} is {self.why_private(path)}.\nWhat is read goes to the model, and is stored."
+        )
+
+    def why_private(self, path: str) -> str | None:
+        with suppress(ToolError):  # a path that will be refused needs no yes
+            return why_private(self.locate(path), self.root)
+        return None
 
     def locate(self, path: str) -> Path:
         """Where a path really leads, which must be inside the project."""
+        if "\0" in path:
+            raise ToolError(f"{path!r} is not a path.")
         target = Path(os.path.realpath(self.root / os.path.expanduser(path)))
         if not target.is_relative_to(self.root):
             raise ToolError(f"'{path}' leads outside the project.")
@@ -48,7 +75,7 @@ class Project:
 
     def read_file(self, path: str, start_line: int = 1, lines: int = 2000) -> str:
         """Read a text file of the project, or a part of a long one."""
-        if not (target := self.locate(path)).is_file():
+        if not os.path.isfile(target := self.locate(path)):
             raise ToolError(f"there is no file '{path}'. Use list_files to see what there is.")
         try:
             whole = re.findall(r".*\n|.+", read_text(target))
@@ -69,11 +96,12 @@ class Project:
         Args:
             pattern: A glob, such as *.py or src/**/test_*.
         """
-        names = list(islice(self._files(path, pattern), MAX_LISTED + 1))
+        left_out: _LeftOut = defaultdict(list)
+        names = list(islice(self._files(path, pattern, left_out), MAX_LISTED + 1))
         if len(names) > MAX_LISTED:
             folders = [f"{child.name}/" for child in self.locate(path).iterdir() if child.is_dir()]
             names[-1] = f"[more: give a pattern, or a folder of {' '.join(sorted(folders)[:100])}]"
-        return "\n".join(names) or "No files."
+        return "\n".join([*(names or ["No files."]), *_report(left_out, "left out")])
 
     async def search(self, regex: str, path: str = ".", pattern: str = "") -> str:
         """Find the lines that match a regular expression, as file:line:text.
@@ -83,7 +111,9 @@ class Project:
             path: A file or a folder.
             pattern: A glob for the files to search.
         """
-        job = json.dumps([regex, await in_thread(lambda: list(self._files(path, pattern)))])
+        left_out: _LeftOut = defaultdict(list)
+        names = await in_thread(lambda: list(self._files(path, pattern, left_out)))
+        job = json.dumps([regex, names])
         # In a process, since nothing can stop a slow expression in this one.
         program = [sys.executable, "-I", "-S", "-Xutf8", str(Path(__file__).with_name("grep.py"))]
         process = await asyncio.create_subprocess_exec(
@@ -99,48 +129,59 @@ class Project:
                 await process.wait()
         if process.returncode:
             raise ToolError(why.decode(errors="replace").strip())
-        return found.decode(errors="replace").rstrip() or "No matches."
+        matches, unread = json.loads(found)
+        for name, problem in unread:
+            left_out[problem].append(name)
+        return "\n".join([*(matches or ["No matches."]), *_report(left_out, "not searched")])
 
-    def _files(self, path: str, pattern: str) -> Iterator[str]:
-        """Git could list them, but a repository's settings can make it start a program."""
-        if not (top := self.locate(path)).exists():
+    def _files(self, path: str, pattern: str, left_out: _LeftOut) -> Iterator[str]:
+        if not os.path.exists(top := self.locate(path)):
             raise ToolError(f"there is no file or folder '{path}'.")
-        above = [folder for folder in reversed(top.parents) if folder.is_relative_to(self.root)]
-        ignores = [ignore for folder in above for ignore in self._ignores(folder)]
-        wanted = glob.compile(pattern.removeprefix("./") or "*", flags=_FLAGS | glob.BRACE).match
-        for name in [self.name(top)] if top.is_file() else self._walk(top, ignores):
-            if wanted(name) or wanted(name.removeprefix(f"{self.name(top)}/")):
-                yield name
+        wanted = glob.compile(pattern.removeprefix("./") or "*", flags=_FLAGS).match
+        start = len(self.name(top)) + 1 if top != self.root else 0
+        private = PrivateFiles(self.root)
+        alone = [(self.name(top), "" if top.is_file() else _IRREGULAR)]
+        found = self._walk(top, private, private.why(top)) if top.is_dir() else alone
+        for name, problem in found:
+            if name.endswith("/") or wanted(name) or wanted(name[start:] or name):
+                if problem:
+                    left_out[problem].append(name)
+                else:
+                    yield name
 
-    def _walk(self, folder: Path, inherited: list[_Ignore]) -> Iterator[str]:
-        ignores, prefix = [*inherited, *self._ignores(folder)], self._prefix(folder)
+    def _walk(
+        self, folder: Path, private: PrivateFiles, allowed: str | None
+    ) -> Iterator[tuple[str, str]]:
+        """Each name, and what keeps it from being read. `allowed` is a reason that got a yes."""
+        prefix = "" if folder == self.root else f"{self.name(folder)}/"
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda e: (e.is_dir(follow_symlinks=False), e.name))
-        except OSError:
+        except OSError as error:
+            yield prefix or "./", str(error.strerror)
             return
         for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
+            path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
             name = prefix + entry.name + "/" * is_folder
-            verdicts = (out for start, test, out in reversed(ignores) if test(name[start:]))
-            if next(verdicts, entry.name in _ALWAYS_IGNORED):
+            if entry.name in _NEVER_WALKED:
                 continue
-            if is_folder:
-                yield from self._walk(Path(entry.path), ignores)
-            elif self._holds(entry.path) if entry.is_symlink() else entry.is_file():
-                yield name
+            if entry.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.root):
+                yield name, "a link out of the project"
+            elif (
+                why := private.why(path)
+                if entry.is_symlink()
+                else private.why_real(path, is_folder)
+            ) not in (None, allowed):
+                yield name, f"{why}, so it must be named and approved"
+            elif is_folder:
+                yield from self._walk(path, private, allowed)
+            else:
+                yield name, "" if os.path.isfile(path) else _IRREGULAR
 
-    def _holds(self, file: str | Path) -> bool:
-        return os.path.isfile(file) and Path(os.path.realpath(file)).is_relative_to(self.root)
 
-    def _prefix(self, folder: Path) -> str:
-        return "" if folder == self.root else f"{self.name(folder)}/"
-
-    def _ignores(self, folder: Path) -> Iterator[_Ignore]:
-        if not self._holds(file := folder / ".gitignore"):
-            return
-        for line in map(str.rstrip, file.read_text("utf-8-sig", "replace").split("\n")):
-            if (pattern := line.removeprefix("!")) and not line.startswith("#"):
-                anchored = pattern.lstrip("/") if "/" in pattern[:-1] else f"**/{pattern}"
-                test = glob.compile(anchored, flags=_FLAGS & ~glob.MATCHBASE).match
-                yield len(self._prefix(folder)), test, pattern == line
+def _report(left_out: _LeftOut, label: str) -> list[str]:
+    lines = []
+    for why, names in left_out.items():
+        more = f" and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
+        lines.append(f"[{label} ({why}): {', '.join(names[:MAX_NAMED])}{more}]")
+    return lines

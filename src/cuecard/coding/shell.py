@@ -15,20 +15,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from cuecard.tools.base import Tool, ToolInterruptedError
+from cuecard.coding.environment import child_environment, withheld
+from cuecard.tools.base import Arguments, Tool, ToolInterruptedError
 from cuecard.tools.function import tool
 
 KEPT = 15_000  # bytes from each end of the output
-_WITHHELD = re.compile(
-    r".*_API_KEY|OPENAI_ADMIN_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN"
-    r"|CUECARD_(?:STORE|TOKEN|APPEND_SYSTEM_PROMPT)",
-    re.IGNORECASE,
-)
-
-
-def child_environment() -> dict[str, str]:
-    """Ours, without provider keys and Cuecard's own secrets."""
-    return {key: value for key, value in os.environ.items() if not _WITHHELD.fullmatch(key)}
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -85,17 +76,23 @@ def _groups_under(leader: int) -> set[int]:
 
 
 def shell_tool(root: Path) -> Tool:
-    async def shell(command: str, timeout: Annotated[float, Meta(gt=0, le=3600)] = 120) -> str:
+    async def shell(
+        command: str,
+        timeout: Annotated[float, Meta(gt=0, le=3600)] = 120,
+        credentials: tuple[str, ...] = (),
+    ) -> str:
         """Run a shell command in the project's root. It gets no input. Its children end with it.
 
         Args:
             timeout: In seconds.
+            credentials: Environment variables that hold credentials are unset for the command.
+                Name those that it cannot do without, and the user is asked for them.
         """
         process, output = await asyncio.get_running_loop().subprocess_shell(
             _Output,
             command,
             cwd=root,
-            env=child_environment(),
+            env=child_environment(credentials),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -114,8 +111,15 @@ def shell_tool(root: Path) -> Tool:
             raise ToolInterruptedError(
                 f"stopped after {timeout:g} seconds. It may have had effects.\n{output.text()}"
             )
-        return f"{output.text()}\n[exit code {code}]".lstrip("\n")
+        text = output.text()
+        words = set(re.findall(r"\w+", f"{command} {text}")).difference(credentials)
+        unset = ", ".join([name for name in withheld() if name in words])
+        remark = f"\n[unset, since they were not named in credentials: {unset}]" * bool(unset)
+        return f"{text}{remark}\n[exit code {code}]".lstrip("\n")
 
-    return tool(
-        shell, confirm=True, preview=lambda given: f"$ {given['command']}", timeout=math.inf
-    )
+    return tool(shell, confirm=True, preview=describe_command, timeout=math.inf)
+
+
+def describe_command(arguments: Arguments) -> str:
+    names = ", ".join(arguments.get("credentials") or ())
+    return f"With your credentials in {names}:\n" * bool(names) + f"$ {arguments['command']}"
