@@ -74,6 +74,99 @@ def test_a_file_is_attached_once(cli, server, write):
     assert ["4711" in str(message) for message in server.said("user")] == [True, False]
 
 
+def test_attach_model_retry_and_clear(cli, server, write):
+    write("my notes.txt", "The code is 4711.")
+    server.replies += Fail(), "One.", "Uno.", "Two.", "Three."
+    lines = [
+        *("/retry", "/attach none.txt", "/attach 'my notes.txt'", "a", "/model nowhere:x"),
+        *(
+            "/model openai-chat:other",
+            "/retry",
+            "/retry",
+            "/state n=2",
+            "b",
+            "/clear",
+            "/model",
+            "c",
+        ),
+    ]
+    done = cli("chat", "-a", write("a.md", "Is {n}."), "-s", "n=1", input="\n".join(lines))
+    assert done.stdout == "One.\nUno.\nTwo.\nThree.\n"
+    assert [request["model"] for request in server.requests] == ["loopback", *["other"] * 4]
+    assert server.requests[2]["messages"] == server.requests[1]["messages"]
+    assert server.said("assistant", 3) == ["Uno."]
+    assert server.said("user", 0) == server.said("user", 1) and "4711" in server.said("user", 1)[0]
+    assert server.said("user") == ["c"] and server.said("system")[0].endswith("Is 1.")
+    for text in ("no message to send", "none.txt: cannot be read", "nowhere"):
+        assert text in done.stderr
+    assert done.stderr.count("openai-chat:other\n") == 2
+
+
+@posix
+def test_a_reason_reaches_the_model_and_always_lasts_until_clear(server, write):
+    write("tools.py", "def pay(n: int):\n    return f'paid {n}'")
+    agent = write("a.yaml", "tools: [{function: tools.py:pay, confirm: true}]")
+    server.replies += *[Call("pay", n=n) for n in (1, 2, 3)], "Paid.", Call("pay", n=4), "No."
+    with terminal(server, "chat", "-a", agent) as child:
+        say(child, "Go")
+        for answer in ("no, pay 2", "a"):
+            child.expect_exact("[y/N]")
+            child.send(answer + "\r")
+            child.expect_exact("\x1b[?2004l")
+        child.expect("Paid")
+        say(child, "/clear")
+        say(child, "Again")
+        child.expect_exact("[y/N]")
+        child.send("\r")
+        child.expect("cached")
+        say(child, "/exit")
+    refused, *paid = server.said("tool", 3)
+    assert "no, pay 2" in refused and paid == ["paid 2", "paid 3"]
+    assert "paid" not in server.said("tool")[0]
+
+
+THINKER = """
+from cuecard import Agent
+from cuecard.core.events import CitationEvent, ReasoningEvent
+from cuecard.core.messages import ToolCall
+from cuecard.models import Model, Reply
+import asyncio
+
+class Thinker(Model):
+    async def stream(self, request):
+        if len(request.messages) == 1:
+            for piece in ("Let me ", "look.\\nThen ", "answer."):
+                yield ReasoningEvent("", piece)
+            yield Reply(calls=(ToolCall("1", "look", "{}"),))
+        else:
+            yield "Found."
+            for _ in "12":
+                yield CitationEvent("", "https://example.com/a", "A page")
+            yield Reply()
+
+async def look(ctx):
+    ctx.progress("half way")
+    await asyncio.sleep(ctx.deps.pause)
+
+agent = Agent("a", model=Thinker(), tools=[look])
+"""
+
+
+def test_reasoning_progress_and_citations_stay_out_of_the_answer(cli, write):
+    done = cli("run", "Go", "-a", write("a.py", THINKER) + ":agent", "--deps", '{"pause": 0}')
+    assert done.stdout == "Found.\n"
+    for text in ("┊ Let me look.\n┊ Then answer.\n", "… half way", "A page https://example.com/a"):
+        assert done.stderr.count(text) == 1
+
+
+@posix
+def test_a_terminal_shows_progress_while_the_tool_runs(server, write):
+    agent = write("a.py", THINKER) + ":agent"
+    with terminal(server, "run", "Go", "-a", agent, "--deps", '{"pause": 3600}') as child:
+        child.expect("Then answer.*half way")
+        child.sendintr()
+
+
 @posix
 def test_ctrl_c_cancels_the_turn_and_not_the_chat(server):
     server.replies += Stall("Half"), "**Whole** \x1b]0;title\x07 [red]x[/red]"

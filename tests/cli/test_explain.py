@@ -21,9 +21,120 @@ def test_it_shows_what_a_run_sends(cli, server):
     assert server.said("system") == [shown["text"]] == [cli("explain", *flags, "--raw").stdout[:-1]]
     drawn = cli("explain", *flags).stdout
     for section in shown["sections"]:
-        assert f"{section['tokens']} tokens\n{section['text']}\n" in drawn
+        for text, source in zip(section["text"].split("\n"), section["lines"], strict=True):
+            number = "" if section["name"] == "suffix" else source.rpartition(":")[2] + "  "
+            assert f"{number}{text}\n" in drawn
         assert f"{section['name']}  {section['source']} " in drawn
     assert shown["sections"][-2]["source"].endswith("assistant.yaml:6")
+
+
+TYPED = """
+    model: openai-chat:loopback
+    settings: {max_tokens: 2000}
+    instruction: Help.
+    guidance: It is late.
+    placement: user
+    tools: tools.py:find
+    output_type: {type: object, properties: {reply: {type: string, description: Never refund}}}
+"""
+FIND = '''def find(order: int):
+    """Look an order up.
+
+    Args:
+        order: From the receipt.
+    """
+'''
+
+
+def test_it_shows_tools_schema_model_settings_and_messages_as_they_are_sent(cli, server, write):
+    write("tools.py", FIND)
+    server.default = '{"reply": "Fine."}'
+    flags = "-a", write("a.yaml", TYPED), "--session", "s"
+    cli("run", "First", *flags)
+    flags += "--file", write("notes.txt", "4711")
+    shown = json.loads(cli("explain", *flags, "--message", "Second", "--json").stdout)
+    drawn = cli("explain", *flags, "--message", "Second").stdout
+    cli("run", "Second", *flags)
+    sent = server.requests[-1]
+    assert [m["text"] for m in shown["messages"]] == [m["content"] for m in sent["messages"][1:]]
+    assert shown["specs"][0]["description"] == sent["tools"][0]["function"]["description"]
+    for text in (
+        "2  find: Look an order up.",
+        "find.order (integer, required): From the receipt.",
+        "answer.reply (string): Never refund",
+        "openai-chat:loopback",
+        "max_tokens=2000",
+        sent["messages"][-1]["content"],
+    ):
+        assert text in drawn
+    assert "Never refund" in cli("explain", "--session", "s", "--turn", 1).stdout
+
+
+def test_a_long_section_gives_the_size_of_each_heading(cli, write):
+    filler = "word " * 160
+    parts = "# One", filler, "## Two", "```\n# code\n```", filler, "<rules>", filler, "</rules>"
+    path = write("a.md", "\n".join([*parts, "# Three", "NEVER DO THESE:", filler]))
+    found = json.loads(cli("explain", path, "--json").stdout)["headings"]
+    assert [(h["text"], h["source"], h["depth"], round(h["tokens"], -2)) for h in found] == [
+        ("# One", "a.md:1", 0, 600),
+        ("## Two", "a.md:3", 1, 400),
+        ("<rules>", "a.md:8", 2, 200),
+        ("# Three", "a.md:11", 0, 200),
+        ("NEVER DO THESE:", "a.md:12", 1, 200),
+    ]
+    assert "50%    ## Two  a.md:3\n" in cli("explain", path).stdout
+
+
+BANK = """
+    from dataclasses import dataclass
+    from cuecard import Agent
+
+    @dataclass
+    class Deps:
+        name: str
+
+    john = Deps("John")
+
+    async def connect():
+        return john
+
+    agent = Agent("s", lambda ctx: f"The customer is {ctx.deps.name}", deps_type=Deps)
+"""
+
+
+@pytest.mark.parametrize(
+    "deps", ['{"name": "John"}', "d.JSON", "my deps.yaml", "bank.py:john", "bank.py:connect"]
+)
+def test_deps_in_each_form(cli, server, write, deps):
+    write("d.JSON", '\ufeff{\r\n\t"name": "John"}')
+    write("my deps.yaml", "name: John")
+    flags = "-a", write("bank.py", BANK), "--deps", deps
+    assert "The customer is John" in cli("explain", *flags).stdout
+    assert cli("run", "Hi", *flags).exit_code == cli("chat", *flags, input="Hi").exit_code == 0
+    assert [server.said("system", n)[0][-4:] for n in (0, 1)] == ["John"] * 2
+
+
+@pytest.mark.parametrize(
+    ("deps", "said"),
+    [
+        ("{name: hunter2}", "is not a JSON object"),
+        ("name=hunter2", "file.py:name"),
+        ('{"nom": "J"}', "make no Deps"),
+        ("none.yaml", "none.yaml: cannot be read"),
+        ("bank.py:jon", "Did you mean 'john'"),
+        ("bank.py:Deps", "no arguments"),
+    ],
+)
+def test_deps_that_cannot_be_used(cli, write, deps, said):
+    done = cli("explain", write("bank.py", BANK), "--deps", deps)
+    assert done.exit_code == 1 and said in done.stderr
+    assert "hunter2" not in done.stderr and "--debug" not in done.stderr
+
+
+@pytest.mark.parametrize("command", ["run", "chat", "code", "explain", "serve"])
+def test_a_second_model_is_refused(cli, command):
+    done = cli(command, "-m", "openai:a", "-m", "openai:b")
+    assert done.exit_code == 2 and "more than once" in done.stderr
 
 
 def test_topics_phases_and_flags(cli, write):
@@ -72,13 +183,11 @@ def test_a_past_turn_needs_no_agent_file(cli, server, write):
     )
     drawn = cli("explain", "--session", "s").stdout
     assert "cache kept: the same prompt as call 1" in drawn
-    assert "- Serve Ada.  a.md:1\n  + Serve Bob.  a.md:1\n  cache broken:" in drawn
-    calls = json.loads(cli("explain", "--continue", "--json").stdout)["calls"]
-    assert [call["broke"] and call["broke"]["line"]["text"] for call in calls] == [
-        None,
-        None,
-        "Serve Bob.",
-    ]
+    assert "- Serve Ada.  a.md:2\n  + Serve Bob.  a.md:2\n  cache missed: see [1]" in drawn
+    assert "{name}" in drawn.partition("\nCache\n  [1] a.md:2: ")[2]
+    shown = json.loads(cli("explain", "--continue", "--json").stdout)
+    assert [len(call["changes"]) for call in shown["calls"]] == [0, 0, 2]
+    assert [advice["calls"] for advice in shown["advice"]] == [[3]]
     assert "last was in turn 3" in cli("explain", "--session", "s", "--turn", 9).stderr
     assert "no session 'x'" in cli("explain", "--session", "x").stderr
     assert cli("explain", "--turn", 1).exit_code == 2

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import click
 
-from cuecard.cli.chat import run_chat
+from cuecard.cli.chat import Chat
 from cuecard.cli.options import Options, shared_options
 from cuecard.cli.run import print_answer, read_prompt
 from cuecard.cli.terminal import note
+from cuecard.cli.view import open_view
 
 MAX_STEPS = 300  # a plan is updated between calls, so a task takes two steps for each action
 
@@ -20,13 +21,13 @@ MAX_STEPS = 300  # a plan is updated between calls, so a task takes two steps fo
 def command(prompt: Sequence[str], options: Options) -> None:
     """Work on the project in this folder: chat, or carry out PROMPT.
 
-    Edits and commands need your approval. With no terminal they are denied, unless --yes is given.
-    An --agent gets the coding tools besides its own.
+    Edits, commands and private files need your approval. With no terminal they are denied, unless
+    --yes is given. An --agent gets the coding tools besides its own.
 
     \b
       cuecard code "Add a --verbose flag, and test it"
     """
-    from cuecard.coding import coding_agent
+    from cuecard.coding import approval_scope, coding_agent
 
     text = read_prompt(prompt) if prompt else None
     if not options.mcp_config and os.path.exists(".mcp.json"):
@@ -38,7 +39,8 @@ def command(prompt: Sequence[str], options: Options) -> None:
     options = replace(options, mcp_config=None)
     # The folder is in the name, so that --continue stays with this project.
     conversation = options.conversation(agent, app_name=f"code:{os.getcwd()}", max_steps=MAX_STEPS)
+    view = open_view(conversation, options, chatting=text is None, scope=approval_scope)
     if text is None:
-        run_chat(conversation, options)
+        Chat(view).run()
     else:
-        print_answer(conversation, text, options)
+        print_answer(view, text)

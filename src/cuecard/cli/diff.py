@@ -11,17 +11,17 @@ from cuecard.cli.terminal import echo, print_json, styled
 if TYPE_CHECKING:
     from cuecard.testing.diff import TopicDiff
 
-_MARKS = {"added": ("+", "green"), "removed": ("-", "red")}
-
 
 @click.command("diff")
 @click.argument(
     "versions", nargs=-1, required=True, metavar="[OLD] NEW", type=click.Path(readable=False)
 )
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if anything differs.")
-@shared_options("state", "json")
+@shared_options("state", "deps", "json")
 def command(versions: tuple[str, ...], exit_code: bool, options: Options) -> None:
     """Show what each topic is told differently, in tokens too, and what the cache loses.
+
+    It covers the prompt, the tools, the answer's schema, the model and its settings.
 
     Each of OLD and NEW is an agent file, or REVISION:FILE in git. OLD can also be just a
     revision, and is HEAD if left out. No model is called.
@@ -36,7 +36,7 @@ def command(versions: tuple[str, ...], exit_code: bool, options: Options) -> Non
     if len(versions) > 2:
         raise click.UsageError("Give two versions at most.")
     old, new = ("HEAD", *versions)[-2:]
-    topics = diff_agents(old, new, dict(options.state))
+    topics = diff_agents(old, new, dict(options.state), options.deps)
     changed = [topic for topic in topics if topic.status != "same"]
     if options.json:
         print_json(topics)
@@ -54,6 +54,8 @@ def _title(topic: "TopicDiff") -> str:
 
 
 def _print(topic: "TopicDiff") -> None:
+    from cuecard.cli.draw_changes import draw_change
+
     before, after = topic.tokens_before, topic.tokens_after
     size = f"  {topic.status}, about {before:,} -> {after:,} tokens ({after - before:+,})"
     echo(styled(_title(topic), bold=True) + styled(size, dim=True))
@@ -61,11 +63,8 @@ def _print(topic: "TopicDiff") -> None:
     for change in topic.changes:
         if change.section != section:
             section = change.section
-            echo(
-                styled(f"  [{section}]", fg="cyan") + styled(f" {change.source}".rstrip(), dim=True)
-            )
-        mark, colour = _MARKS[change.kind]
-        echo(styled(f"  {mark} {change.text}", fg=colour))
+            echo(styled(f"  [{section}]", fg="cyan"))
+        echo(f"  {draw_change(change)}")
     if topic.status == "changed":
         if not topic.changes:
             echo("  Only blank lines differ.")

@@ -6,13 +6,20 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 
 import click
+from msgspec.structs import asdict
+from msgspec.structs import replace as replace_fields
 
+from cuecard.cli.draw_changes import draw_advice, draw_calls
+from cuecard.cli.draw_prompt import draw_prompt
 from cuecard.cli.options import Options, shared_options
-from cuecard.cli.prompts import draw_calls, draw_prompt
 from cuecard.cli.terminal import echo, inert, print_json
 from cuecard.core.errors import SessionError
 from cuecard.core.prompts import CallRecord, Prompt
 from cuecard.prompt.changes import CallChanges, review
+from cuecard.prompt.headings import headings
+from cuecard.prompt.literals import with_lines
+from cuecard.runtime.cache_advice import Advice, advise_stored
+from cuecard.sessions.base import SessionKey
 
 Calls = list[tuple[CallRecord, CallChanges]]
 
@@ -25,7 +32,7 @@ Calls = list[tuple[CallRecord, CallChanges]]
     type=click.Choice(["reason", "task_execution", "review", "response"]),
     help="This phase of a staged run.",
 )
-@click.option("--message", metavar="TEXT", help="The user's message, if the prompt depends on it.")
+@click.option("--message", metavar="TEXT", help="The user's next message.")
 @click.option("--turn", type=click.IntRange(1), metavar="N", help="What a past turn was sent.")
 @click.option("--graph", is_flag=True, help="Print the agents and their routes as Mermaid.")
 @click.option("--raw", is_flag=True, help="Print only the prompt's text.")
@@ -42,8 +49,8 @@ def command(
 ) -> None:
     """Show the exact prompt, and where each part comes from. No model is called.
 
-    With --session, also show what changed between its calls and what broke the cache. Past calls
-    are stored with the session, so they need no FILE.
+    With --session, also show what changed between its calls and what missed the cache. Past
+    calls are stored with the session, so they need no FILE.
 
     \b
       cuecard explain assistant.yaml --state user_name=Ada
@@ -58,21 +65,35 @@ def command(
     if graph:
         _print_graph(options)
         return
-    calls = _calls(options) if stored else []
+    calls, advice = _session(options) if stored else ([], [])
     if turn or (stored and not options.agent):
         call = _past_call(calls, turn, topic, phase)
         calls = [pair for pair in calls if turn in (None, pair[0].turn)]
-        prompt, title = call.prompt, f"as sent in turn {call.turn}"
+        advice = [one for one in advice if any(c.call in one.calls for _, c in calls)]
+        prompt, title = (
+            replace_fields(call.prompt, model=call.model),
+            f"as sent in turn {call.turn}",
+        )
     else:
         prompt, title = _next_prompt(options, message, topic, phase), "next call" * bool(stored)
 
     if options.json:
-        rows = [_as_json(*pair) for pair in calls]
-        print_json(prompt.to_json() | ({"calls": rows} if stored else {}))
+        past = {
+            "calls": [_as_json(*pair) for pair in calls],
+            "advice": [a.to_json() for a in advice],
+        }
+        prompt = with_lines(prompt)
+        outline = [heading for section in prompt.sections for heading in headings(section)]
+        print_json(prompt.to_json() | {"headings": outline} | (past if stored else {}))
     elif raw:
         print(inert(prompt.text) if sys.stdout.isatty() else prompt.text)
     else:
-        echo(draw_prompt(prompt, sys.stdout, title) + ("\n" + draw_calls(calls) if calls else ""))
+        parts = (
+            draw_prompt(prompt, sys.stdout, title),
+            draw_calls(calls, advice),
+            draw_advice(advice),
+        )
+        echo("\n".join(filter(None, parts)))
 
 
 def _print_graph(options: Options) -> None:
@@ -90,11 +111,12 @@ def _next_prompt(
         return asyncio.run(conversation.explain(message, agent=topic, phase=phase or "reason"))
 
 
-def _calls(options: Options) -> Calls:
+def _session(options: Options) -> tuple[Calls, list[Advice]]:
     named = options.agent and options.find_session(options.load().name)
     info = named or options.stored_session()
     calls = asyncio.run(options.sessions.get_calls(**info.ids))
-    return list(zip(calls, review(calls), strict=True))
+    advice = asyncio.run(advise_stored(options.sessions, SessionKey(**info.ids), calls))
+    return list(zip(calls, review(calls), strict=True)), advice
 
 
 def _past_call(calls: Calls, turn: int | None, topic: str | None, phase: str | None) -> CallRecord:
@@ -117,8 +139,6 @@ def _past_call(calls: Calls, turn: int | None, topic: str | None, phase: str | N
 
 
 def _as_json(call: CallRecord, changes: CallChanges) -> dict[str, object]:
-    from msgspec.structs import asdict
-
     about = {"turn": call.turn, "agent": call.prompt.agent, "phase": call.prompt.phase}
     sent = {"model": call.model, "usage": call.usage, "head": call.head, "error": call.error}
-    return {**about, **sent, **asdict(changes)}
+    return {**about, **sent, "version": call.version, **asdict(changes)}

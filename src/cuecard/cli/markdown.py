@@ -1,11 +1,14 @@
 """Markdown that arrives in pieces. Each block is rendered once, so the cost stays linear."""
 
 import re
+from copy import copy
 
 from markdown_it import MarkdownIt
-from rich.console import Console
-from rich.markdown import Markdown
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Markdown
 from rich.segment import Segment
+from rich.syntax import Syntax
 from rich.text import Text
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
@@ -14,6 +17,26 @@ _LARGEST = 50_000  # characters of a block; a larger one is printed as it is
 # Rich would leave out HTML and link definitions, but `List<T>` is part of the answer.
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _parser.disable(["reference", "entity"])
+
+
+class _Code(CodeBlock):
+    """Code that needs no wrapping goes from the lexer to the screen, in half the time."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = str(self.text).rstrip().expandtabs(4)
+        lexer = Syntax("", self.lexer_name).lexer
+        if any(cell_len(line) > options.max_width for line in code.split("\n")):
+            yield Syntax(code, self.lexer_name, theme=_THEME, word_wrap=True)
+        elif lexer is None:
+            yield Segment(code + "\n")
+        else:
+            for kind, text in lexer.get_tokens(code):
+                yield Segment(text, _THEME.get_style_for_token(kind))
+
+
+_THEME = Syntax.get_theme("ansi_dark")
+_BLANK = Markdown("", justify="default", hyperlinks=False)  # making one builds a whole parser
+_BLANK.elements = {**Markdown.elements, "fence": _Code, "code_block": _Code}  # type: ignore[misc]
 
 
 class Blocks:
@@ -67,7 +90,7 @@ def render(console: Console, text: str) -> list[list[Segment]]:
 
 def _formatted(console: Console, text: str) -> list[list[Segment]] | None:
     """None if words would be lost, as from a table that is too wide or has a cell too many."""
-    drawn = Markdown("", code_theme="ansi_dark", justify="default", hyperlinks=False)
+    drawn = copy(_BLANK)
     drawn.parsed = _parser.parse(text)
     for block in drawn.parsed:
         block.tag = "h2" if block.tag == "h1" else block.tag  # which is not centred

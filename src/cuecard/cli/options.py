@@ -18,7 +18,7 @@ from cuecard.core.errors import SessionError
 
 if TYPE_CHECKING:
     from cuecard.cli.conversation import LocalConversation
-    from cuecard.runtime.agent import Agent
+    from cuecard.runtime.agent import AnyAgent
     from cuecard.runtime.runner import Runner
     from cuecard.sessions.base import SessionInfo, SessionService
 
@@ -165,7 +165,7 @@ class Options:
 
         return open_store(self.store)
 
-    def load(self, default: "Agent | None" = None) -> "Agent":
+    def load(self, default: "AnyAgent | None" = None) -> "AnyAgent":
         """The agent of `--agent`, else `default`, else a plain one, with what the flags add."""
         from cuecard.loaders import load_agent
         from cuecard.runtime.agent import Agent
@@ -192,7 +192,7 @@ class Options:
             )
         return replace(agent, **added) if added else agent
 
-    def runner(self, agent: "Agent | None" = None, **settings: Any) -> "Runner":
+    def runner(self, agent: "AnyAgent | None" = None, **settings: Any) -> "Runner[Any, Any]":
         """A runner for `agent` as it is, or for `load()`. `settings` are the runner's own."""
         from cuecard.runtime.runner import Runner
 
@@ -211,9 +211,9 @@ class Options:
         import asyncio
 
         if self.resume:
-            listed = asyncio.run(self.sessions.list_sessions(app_name=app_name, user_id=self.user))
-            if latest := next((info for info in listed if info.user_id == self.user), None):
-                return latest
+            latest = self.sessions.latest_session(app_name=app_name, user_id=self.user)
+            if info := asyncio.run(latest):
+                return info
             whose = f" of '{app_name}'" * bool(app_name) + f" for {self.user or 'no --user'}"
             raise SessionError(f"There is no session{whose} to continue. Leave out --continue.")
         if not self.session:
@@ -237,7 +237,9 @@ class Options:
             raise SessionError(f"There is no session '{self.session}'. {hint}")
         return info
 
-    def conversation(self, default: "Agent | None" = None, **settings: Any) -> "LocalConversation":
+    def conversation(
+        self, default: "AnyAgent | None" = None, **settings: Any
+    ) -> "LocalConversation":
         """The conversation that the flags describe. `settings` are the runner's own."""
         from cuecard.cli.conversation import LocalConversation
 

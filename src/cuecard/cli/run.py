@@ -8,10 +8,10 @@ import click
 
 from cuecard.cli.attach import Attachable, conversation_for
 from cuecard.cli.options import Options, shared_options
-from cuecard.cli.piped import read_all
+from cuecard.cli.stdin import read_all
 
 if TYPE_CHECKING:
-    from cuecard.cli.conversation import Conversation
+    from cuecard.cli.view import View
 
 
 @click.command("run", cls=Attachable)
@@ -26,17 +26,15 @@ def command(prompt: Sequence[str], options: Options) -> None:
       cuecard run "Say hello" --model local
       git diff | cuecard run "Review this" --agent reviewer.md
     """
-    text = read_prompt(prompt)
-    print_answer(conversation_for(options), text, options)
-
-
-def print_answer(conversation: "Conversation", text: str, options: Options) -> None:
-    """Take one turn and print it, as `--json` and `--yes` say."""
-    import asyncio
-
     from cuecard.cli.view import open_view
 
-    view = open_view(conversation, yes=options.yes, json=options.json, chatting=False)
+    text = read_prompt(prompt)
+    print_answer(open_view(conversation_for(options), options, chatting=False), text)
+
+
+def print_answer(view: "View", text: str) -> None:
+    import asyncio
+
     try:
         asyncio.run(view.take_turn(text))
     except asyncio.CancelledError:  # Ctrl-C at a question

@@ -64,6 +64,10 @@ def usage_text(usage: "Usage", costs: Sequence[float | None] = ()) -> str:
     return f"{usage.input:,} in ({usage.cached_share:.0%} cached) · {usage.output:,} out{cost}"
 
 
+def dotted(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

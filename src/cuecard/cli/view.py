@@ -1,6 +1,5 @@
 """Shows a turn as plain text or JSON: the answer on standard output, the rest on standard error."""
 
-import asyncio
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,15 +7,16 @@ from contextlib import aclosing, contextmanager, redirect_stdout
 
 import click
 
+from cuecard.cli.approvals import Approvals, Scope
 from cuecard.cli.conversation import Conversation
 from cuecard.cli.interrupts import ending_on_signals
+from cuecard.cli.options import Options
 from cuecard.cli.terminal import (
     describe,
     echo,
     inert,
     note,
     one_line,
-    quoted,
     styled,
     usage_text,
     warn,
@@ -25,6 +25,7 @@ from cuecard.cli.terminal import (
 from cuecard.core import events
 from cuecard.core.messages import Todo, Usage
 from cuecard.core.state import to_json
+from cuecard.tools.base import Denial
 
 _MARKS = {"not-started": "○", "in-progress": "◐", "completed": "●", "blocked": "✗"}
 _COLOURS = {"in-progress": "cyan", "completed": "green", "blocked": "red"}
@@ -46,22 +47,24 @@ def checklist(items: Sequence[Todo]) -> str:
 class View:
     """Takes turns, and writes them as they come."""
 
-    def __init__(self, conversation: Conversation, *, yes: bool, chatting: bool) -> None:
-        self.conversation, self.yes, self.chatting = conversation, yes, chatting
+    def __init__(self, conversation: Conversation, approvals: Approvals, *, chatting: bool) -> None:
+        self.conversation, self.approvals, self.chatting = conversation, approvals, chatting
         self.out = sys.stdout
         self.speaker = conversation.name
         self.ended = False
         self.calls: list[events.UsageEvent] = []
         self._on_terminal = self.out.isatty()
         self._last = "\n"  # the end of the answer so far
-        self._asking = asyncio.Lock()
+        self._thought = ""  # the unfinished line of the model's reasoning
+        self._cited: dict[str, str] = {}  # titles, by address
 
-    async def take_turn(self, text: str) -> None:
+    async def take_turn(self, text: str, *, again: bool = False) -> None:
         warned.clear()
-        self.calls = []
+        self.calls, self._cited = [], {}
         # Tools may print, but only the answer goes to standard output.
         with ending_on_signals(), self.during_turn(), redirect_stdout(sys.stderr):
-            async with aclosing(self.conversation.stream(text, self.approve)) as stream:
+            turn = self.conversation.stream(text, self.approve, again=again)
+            async with aclosing(turn) as stream:
                 async for event in stream:
                     if isinstance(event, events.UsageEvent):
                         self.calls.append(event)
@@ -78,14 +81,25 @@ class View:
         try:
             yield
         finally:
+            self.end_thought()
             self.end_answer()
+        for number, (url, title) in enumerate(self._cited.items(), 1):
+            note(f"[{number}] {one_line(title)}".rstrip() + f" {' '.join(url.split())}")
         if self.calls and (self.chatting or sys.stderr.isatty()):
             session = "" if self.chatting else f" · session {self.conversation.session_id}"
             note(usage_text(self.usage, [call.cost for call in self.calls]) + session)
 
     def show(self, event: events.Event) -> None:
         quiet = self.conversation.quiet_tools
+        if not isinstance(event, events.ReasoningEvent):
+            self.end_thought()
         match event:
+            case events.ReasoningEvent(text=text):
+                self.think(text)
+            case events.CitationEvent(url=url, title=title):
+                self._cited.setdefault(url, title)
+            case events.ProgressEvent(text=text):
+                self.progress(text)
             case events.TextEvent(agent, text):
                 if agent != self.speaker:
                     self.speaker = agent
@@ -130,24 +144,30 @@ class View:
             self.end_answer()
         echo(line, err=True)
 
+    def think(self, text: str) -> None:
+        *lines, self._thought = (self._thought + text).split("\n")
+        for line in filter(str.strip, lines):
+            self.aside(styled(f"┊ {line}", dim=True, italic=True))
+
+    def end_thought(self) -> None:
+        if self._thought:
+            self.think("\n")
+
+    def progress(self, text: str) -> None:
+        self.aside(styled(f"  … {one_line(text)}", dim=True))
+
     def plan(self, items: Sequence[Todo]) -> None:
         self.aside(f"{styled('Plan', bold=True)}\n{checklist(items)}")
 
-    async def approve(self, approval: events.ApprovalEvent) -> bool:
-        if approval.preview and (self.yes or not sys.stderr.isatty()):
-            self.aside(quoted(approval.preview))
-        if self.yes:
-            return True
-        if not sys.stderr.isatty():
-            warn(f"'{approval.name}' needs approval and there is no terminal to ask on. Use --yes.")
-            return False
-        async with self._asking:
-            return await self.ask(approval)
+    async def approve(self, approval: events.ApprovalEvent) -> bool | Denial:
+        return await self.approvals.decide(approval, self.interruption)
 
-    async def ask(self, approval: events.ApprovalEvent) -> bool:
-        from cuecard.cli.asking import ask_approval
-
-        return await ask_approval(approval)
+    @contextmanager
+    def interruption(self) -> Iterator[None]:
+        """Leaves the terminal to others for a while."""
+        if self._on_terminal:
+            self.end_answer()
+        yield
 
 
 class JsonView(View):
@@ -176,10 +196,13 @@ class JsonView(View):
         click.echo(to_json(value).decode(), self.out)
 
 
-def open_view(conversation: Conversation, *, yes: bool, json: bool, chatting: bool) -> View:
-    kind = JsonView if json else View
-    if not json and sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb":
-        from cuecard.cli.live import LiveView
+def open_view(
+    conversation: Conversation, options: Options, *, chatting: bool, scope: Scope | None = None
+) -> View:
+    """As `--json` and `--yes` say."""
+    kind = JsonView if options.json else View
+    if kind is View and sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb":
+        from cuecard.cli.live_view import LiveView
 
         kind = LiveView
-    return kind(conversation, yes=yes, chatting=chatting)
+    return kind(conversation, Approvals(yes=options.yes, scope=scope), chatting=chatting)
