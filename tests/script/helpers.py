@@ -1,4 +1,5 @@
 from pathlib import Path
+from textwrap import indent
 
 from cuecard.testing import call
 
@@ -20,3 +21,42 @@ async def state_of(runner, session_id="s"):
         app_name=runner.app_name, user_id=None, session_id=session_id
     )
     return dict(session.state)
+
+
+def agentforce(instructions="| Help.", tools="", other="| Other.", variables=""):
+    """A script that Salesforce accepts, with these parts."""
+    offered = "        actions:\n" + indent(tools, " " * 12) if tools else ""
+    return f"""\
+system:
+    instructions: "Help."
+config:
+    developer_name: "Desk"
+variables:
+    a: mutable boolean = True
+        visibility: "External"
+    b: mutable boolean = False
+        visibility: "External"
+    n: mutable number = 0
+        visibility: "External"
+{indent(variables, "    ")}
+start_agent main:
+    description: "Main"
+    actions:
+        act:
+            description: "Act"
+            target: "flow://Act"
+            inputs:
+                size: number
+                    is_required: False
+            outputs:
+                ok: boolean
+    reasoning:
+        instructions: ->
+{indent(instructions, " " * 12)}
+{offered}
+subagent other:
+    description: "Other"
+    reasoning:
+        instructions: ->
+{indent(other, " " * 12)}
+"""

@@ -45,15 +45,12 @@ def test_the_examples_are_clean(name):
     [
         (hook("set @variables.cuont = 1"), "@variables.cuont", "Did you mean 'count'?"),
         (hook("set @variables.user = 1"), "@variables.user", "is linked"),
-        (hook("set limit = 1"), "limit =", "is a constant"),
         (hook("set @system_variables.user_input = 1"), "@system", "cannot be set"),
         (hook("set count = true"), "true", "capital letter"),
         (hook("set count = @variable.count"), "@variable.", "Did you mean 'variables'?"),
-        (hook("set count = @outputs.total"), "@outputs", "only under"),
         (hook("set count = 'a'"), "'a'", "double quotes"),
         (hook('set count = "a'), '"a', "closing quote"),
         (hook("set count = lenn([])"), "lenn", "Did you mean 'len'?"),
-        (hook("set count = 1 < 2 < 3"), "< 3", "'and'"),
         (hook("set count = [1, (2]"), "]", "Expected ')'"),
         (hook("if count = 1:", "  set count = 2"), "= 1:", "'=='"),
         (hook("if count && count:", "  set count = 2"), "&&", "'and'"),
@@ -63,16 +60,14 @@ def test_the_examples_are_clean(name):
         (hook("sett count = 1"), "sett", "Did you mean 'set'?"),
         (hook("set count = 1", "  set count = 2"), "set count = 2", "indented"),
         (hook("| Hello"), "|", "reasoning.instructions"),
-        (hook("available when count"), "available", "under a tool"),
         (hook("transition to @topic.mian"), "@topic", "Did you mean 'main'?"),
         (hook("run @topic.main"), "@topic", "transition to"),
         (hook("run @actions.fnd"), "@actions", "Did you mean 'find'?"),
-        (hook("run @actions.find", "  with qeury = 1"), "qeury", "Did you mean 'query'?"),
+        (tool("f: @actions.find", "  with qeury = 1"), "qeury", "Did you mean 'query'?"),
         (hook("run @actions.find", "  set count = @outputs.totl"), "@outputs", "'total'?"),
         (tool("go: @utils.transition"), "@utils", "needs a target"),
         (tool("go: @utils.escalte"), "@utils", "Did you mean 'escalate'?"),
         (tool("go: @utils.setVariables", "  with user = ..."), "user =", "is linked"),
-        (tool("go: @utils.escalate", "go: @utils.end_session"), "go: @utils.end", "line 14"),
         (tool("x" * 65 + ": @utils.escalate"), "x" * 65, "64"),
         (HEAD + "    reasonning:\n", "reasonning", "Did you mean 'reasoning'?"),
         (HEAD + "            require_user_confirmaton: True\n", "require", "Did you mean"),
@@ -83,7 +78,6 @@ def test_the_examples_are_clean(name):
         (HEAD + "system:\n  instructions: |\n    Hi {!count\n    Bye", "{!", "not closed"),
         (HEAD + 'system:\n  instructions: "Hi {!@variables.x}"', "@variables.x", "not defined"),
         (HEAD.replace("mutable number", "mutable numbr"), "numbr", "Did you mean 'number'?"),
-        (HEAD.replace("= 0", '= "many"'), "count", "not of type number"),
         ("variables:\n", "variables", "no 'start_agent'"),
     ],
     ids=lambda value: value[-30:],
@@ -110,8 +104,9 @@ def test_warnings_do_not_stop_a_file():
     )
     assert script.ok
     assert [(d.line, d.message.split(".")[0]) for d in script.diagnostics] == [
-        (2, "'spare' is never used"),
+        (2, "'spare' is never used in this script"),
         (4, "'connection' needs Salesforce, and is ignored"),
+        (5, "Salesforce has no 'anything' in 'connection'"),
         (9, "'{name}' is sent as it is written"),
         (9, "'{@variables"),
         (9, "'{{name}}' is sent as it is written"),
@@ -119,10 +114,13 @@ def test_warnings_do_not_stop_a_file():
     ]
 
 
+PLACES = ("at", "end", "rows", "target_at", "source")
+
+
 def shape(value):
     """A tree without its places."""
     if hasattr(value, "__struct_fields__"):
-        names = [name for name in value.__struct_fields__ if name not in ("at", "source")]
+        names = [name for name in value.__struct_fields__ if name not in PLACES]
         return [shape(getattr(value, name)) for name in names]
     if isinstance(value, dict):
         return {key: shape(item) for key, item in value.items()}

@@ -13,8 +13,9 @@ from tests.script.helpers import call_with_samples
 # what the specification allows.
 REAL_ERRORS = {
     "fixtures/byon_node_accesstoken.agent": {88},
-    "fixtures/delegate_escalation_bad.agent": {19},
 }
+
+REJECTED = {"bare-name", "unsupported", "unknown-key", "invalid-name", "invalid-value"}
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,8 @@ def test_verdicts_and_facts(corpus):
         script = check(path.read_text(encoding="utf-8"))
         lines = {found.line for found in script.diagnostics if found.severity == "error"}
         assert lines == REAL_ERRORS.get(expected["file"], set()), path
+        rejected = {found.code for found in script.diagnostics} & REJECTED
+        assert not (expected["valid"] and rejected), path
         assert lines <= {error["line"] for error in expected["errors"]}, path
         if lines:
             continue

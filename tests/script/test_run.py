@@ -115,7 +115,7 @@ async def test_config_can_keep_the_turn_in_the_topic(script):
 
 async def test_an_override_on_the_start_topic_stays_there(script):
     runner, model = start(
-        script(ROUTER + '    system:\n        instructions: "Mine."'), call("go"), ""
+        script(ROUTER + '    system:\n        instructions: "Mine."'), call("go"), "Hi."
     )
     await runner.run("a")
     assert [request.system for request in model.requests] == ["Mine.", "Global {text}.\n\nOther."]
@@ -212,7 +212,7 @@ async def test_instructions_run_again_before_each_call_and_hooks_once(script):
             transition to @topic.other
     """)
     runner, model = start(agent, call("save", text=7, n=99), "First.", "Second.")
-    assert await runner.run("{!n}", session_id="s") == "First.\n\nSecond."
+    assert (await runner.run_turn("{!n}", session_id="s")).text == "First.\n\nSecond."
     assert [r.system.split("\n")[-1] for r in model.requests] == ["{!n} 1", "7 2", "Other."]
     assert (await state_of(runner))["text"] == "7!"
 
@@ -339,7 +339,7 @@ async def test_a_failed_callback_admits_the_effect_and_leaks_no_value(script):
 
 async def test_a_confirmation_that_is_left_unanswered_counts_as_denied(shop):
     runner, model = orders(
-        shop, call("find", order_id="A-1001"), call("cancel"), call("orders"), ""
+        shop, call("find", order_id="A-1001"), call("cancel"), call("orders"), "Fine."
     )
     with pytest.raises(ApprovalRequiredError):
         await runner.run("Cancel", session_id="s")
@@ -365,7 +365,7 @@ async def test_explain_runs_no_action_and_names_the_sources(script):
     runner, _ = start(script(body, actions={"count": lambda: ran.append(1)}))
     prompt = await runner.explain(state={"n": "2.50"})
     assert ran == []
-    assert [(s.source.rpartition("my ")[2], s.text) for s in prompt.sections] == [
+    assert [(str(s.source).rpartition("my ")[2], s.text) for s in prompt.sections] == [
         ("script.agent:2", "Global {text}."),
         ("script.agent:33", "A 2.5\n[needs an action's outputs]"),
     ]

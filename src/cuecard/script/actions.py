@@ -12,6 +12,7 @@ from cuecard.core.functions import settle
 from cuecard.core.state import to_json, to_text
 from cuecard.script.compiled import ActionTool
 from cuecard.script.evaluator import ScriptError
+from cuecard.script.mocks import Shape, samples
 from cuecard.script.source import Source
 from cuecard.script.tree import Action
 from cuecard.script.values import convert, decoded, split_type
@@ -21,31 +22,25 @@ from cuecard.tools.function import tool
 Outputs = dict[str, Any]
 Implementation = Callable[[Arguments, ToolContext], Awaitable[Any]]
 
-_SAMPLES = {
-    "number": 1,
-    "integer": 1,
-    "boolean": True,
-    "object": {"mock": True},
-    "date": "2000-01-01",
-    "time": "12:00:00",
-    "datetime": "2000-01-01T12:00:00Z",
-    "timestamp": "2000-01-01T12:00:00Z",
-}
-
 
 class _Mock(NamedTuple):
     outputs: Outputs
 
 
-def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -> ActionTool:
-    """A tool that takes an action's inputs and gives its outputs, each of its declared type."""
+def bind(
+    action: Action, source: Source, given: Mapping[str, Any], mock: Shape | None
+) -> ActionTool:
+    """A tool that takes an action's inputs and gives its outputs, each of its declared type.
+
+    With `mock`, an action that nothing serves gives samples of those shapes.
+    """
     where, names = source.where(action.at), action.names
 
     async def unbound(arguments: Arguments, context: ToolContext) -> Any:
         for name in names:
             if served := await context.find_tool(name):
                 return await _of_tool(served)(arguments, context)
-        if not mock:
+        if mock is None:
             raise ScriptError(
                 f"{where}: nothing is bound to the action '{action.name}' ({names[0]})."
                 f"{did_you_mean(action.name, given)} Give a function or canned outputs of that "
@@ -53,14 +48,14 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
                 "with --mock-actions."
             )
         context.notice("mock_action", f"{where}: '{action.name}' gave mock outputs.")
-        return _Mock({"mock": True} | samples(action))
+        return _Mock({"mock": True} | samples(action, mock))
 
     implementation: Implementation = unbound
     if key := next((name for name in names if name in given), None):
         try:
             implementation = _implementation(action, given[key])
         except ConfigError as error:
-            source.error(action.at, f"'{key}' cannot serve this action: {error}")
+            source.error(action.at, "signature", f"'{key}' cannot serve this action: {error}")
 
     async def run(arguments: Arguments, context: ToolContext) -> Outputs:
         result = await implementation(arguments, context)
@@ -74,11 +69,12 @@ def bind(action: Action, source: Source, given: Mapping[str, Any], mock: bool) -
         description=action.description,
         run=run,
         confirm="user" if action.confirm else False,
+        read_only=_is_harmless(given[key]) if key else mock is not None,
         source=where,
     )
 
 
-def outputs_of(action: Action, where: str, result: Any, context: ToolContext) -> Outputs:
+def outputs_of(action: Action, where: object, result: Any, context: ToolContext) -> Outputs:
     """What an implementation returned, as the action's outputs."""
     try:
         outputs = _outputs(action, result)
@@ -90,20 +86,13 @@ def outputs_of(action: Action, where: str, result: Any, context: ToolContext) ->
     return outputs
 
 
-def samples(action: Action) -> Outputs:
-    return {name: _sample(output.type, name) for name, output in action.outputs.items()}
-
-
-def _sample(declared: str, name: str) -> Any:
-    kind, item = split_type(declared)
-    if kind == "array":
-        return [_sample(item, name)]
-    return _SAMPLES.get(declared) or _SAMPLES.get(kind) or f"[mock {name}]"
-
-
 def plain_name(name: str) -> str:
     """An input such as "Input:email" as a parameter that Python and every provider accept."""
     return re.sub(r"[^A-Za-z0-9_]", "_", name)
+
+
+def _is_harmless(given: Any) -> bool:
+    return given.read_only if isinstance(given, Tool) else not callable(given)
 
 
 def _implementation(action: Action, given: Any) -> Implementation:

@@ -31,7 +31,8 @@ def tool_for(scope: Scope, binding: Binding) -> BindingTool:
     routes = target.namespace not in ("actions", "utils")
     declared: Mapping[str, Declaration] = {}
     if target.namespace == "utils":
-        description, declared = _UTILS[target.name], variables_of(script, call)
+        description = _UTILS[target.name]
+        declared = variables_of(script, call) if target.name == "setVariables" else {}
     elif target.namespace in ("actions", "connected_subagent"):
         callee = (script.connected if routes else scope.topic.actions)[target.name]
         description, declared = callee.description, {} if binding.to else callee.inputs
@@ -83,6 +84,7 @@ async def _perform(interpreter: Interpreter, binding: Binding, inputs: Arguments
     if target.namespace == "actions":
         action = replace(scope.actions[target.name], name=binding.name)
         interpreter.outputs = await context.call_tool(action, inputs)
+        context.reach(scope.branch(action.action))
         declared = scope.topic.actions[target.name].outputs
         hidden = {name for name, output in declared.items() if output.hidden}
         if shown := {k: v for k, v in interpreter.outputs.items() if k not in hidden}:

@@ -49,8 +49,8 @@ class ScriptAgent(Agent):
             return
         system = filter(None, [self.topic.system or self.script.system])
         for under, text in _texts([*system, *self.topic.instructions]):
-            for part in [part for part in text.parts if not (under or isinstance(part, str))]:
-                yield Section("placeholder", self.script.source.where(text.at), f"{{!{part}}}")
+            for part in () if under else text.placeholders:
+                yield Section("placeholder", self.script.source.where(part.at), str(part))
 
 
 def _texts(statements: Sequence[Statement], under: str = "") -> Iterator[tuple[str, Text]]:
@@ -60,9 +60,9 @@ def _texts(statements: Sequence[Statement], under: str = "") -> Iterator[tuple[s
             case If(arms):
                 for condition, body in arms:
                     yield from _texts(body, f"{under}[{condition.text}] ")
-            case Call(target, _, then):
+            case Call(target, then=then):
                 yield from _texts(then, f"{under}[run {target}] ")
-            case Collect(variable, message):
-                yield f"{under}[collect {variable}] ", message
+            case Collect(variable, message, keyword):
+                yield f"{under}[{keyword} {variable}] ", message
             case Text():
                 yield under, step

@@ -20,6 +20,7 @@ from cuecard.script.checker import default_of
 from cuecard.script.compiled import ScriptAgent
 from cuecard.script.evaluator import ScriptError
 from cuecard.script.interpreter import Interpreter, Reader, Scope, turn_notes
+from cuecard.script.mocks import shapes_in
 from cuecard.script.tree import (
     Action,
     Argument,
@@ -32,9 +33,10 @@ from cuecard.script.tree import (
     Script,
     Text,
     Transition,
+    references,
     walk,
 )
-from cuecard.script.values import convert
+from cuecard.script.values import SYSTEM_VARIABLES, convert
 from cuecard.tools.base import Tool, ToolContext
 
 _COLLECTING = "script_collecting"  # in a session's notes: the topic that waits for an answer
@@ -59,9 +61,9 @@ def compile_script(
         for name, block in script.connected.items()
     }
     guest_names = {name: guest.name for name, guest in guests.items()}
-    children = []
+    children, shapes = [], shapes_in(script) if mock_actions else None
     for topic in script.topics.values():
-        bound = {name: bind(a, source, actions, mock_actions) for name, a in topic.actions.items()}
+        bound = {name: bind(a, source, actions, shapes) for name, a in topic.actions.items()}
         children.append(_Topic(Scope(script, topic, bound, guest_names)).agent())
     if source.errors:
         raise FileError(source.errors)
@@ -80,7 +82,8 @@ def compile_script(
         variables={
             name: _Variable(declared.type, default_of(script, declared))
             for name, declared in script.variables.items()
-        },
+        }
+        | _channel_variables(script),
         settings=ModelSettings(**script.settings) if script.settings else None,
         before_reasoning=resume_collecting,
         auto_transfer=False,
@@ -89,8 +92,19 @@ def compile_script(
         welcome=partial(_message, script, script.welcome) if script.welcome else None,
         error_message=partial(_error_message, script, script.error) if script.error else None,
         source=source.where(0),
+        fingerprint=source.text,
         script=script,
     )
+
+
+def _channel_variables(script: Script) -> dict[str, Variable]:
+    """The state keys through which a host gives the system variables that the script reads."""
+    if "system_variables" not in script.source.text:
+        return {}
+    read = {str(used)[1:] for value in script.expressions() for used in references(value)}
+    keys = {f"system_variables.{name}": kind for name, kind in SYSTEM_VARIABLES.items()}
+    del keys["system_variables.user_input"]
+    return {key: _Variable(kind) for key, kind in keys.items() if key in read}
 
 
 class _Topic:
@@ -141,10 +155,10 @@ class _Topic:
         sections = [interpreter.prompt()]
         if declined := ", ".join(dict.fromkeys(notes["declined"].values())):
             text = f"The user did not confirm these actions, so they were not run: {declined}."
-            sections.append(Section("declined", self.where, text))
+            sections.append(Section("declined", self.where, text, moves="late"))
         if self.is_start and context.previous_agent not in (None, topic.name):
             text = f"The active topic is '{context.previous_agent}'."
-            sections.append(Section("active_topic", self.where, text))
+            sections.append(Section("active_topic", self.where, text, moves="late"))
         return sections
 
     def stay_in_topic(self, context: ToolContext, answer: str) -> None:
@@ -162,19 +176,20 @@ class _Topic:
             return
         at = asked[0].at
         arguments = {variable.name: Argument(None, variable.at) for variable in asked}
-        save = Call(Reference("utils", "setVariables", at), arguments)
+        save = Call(Reference("utils", "setVariables", at), at, arguments)
         yield Binding(unused("save_answers", topic.tools), at, save)
         if not self.is_start:
             yield Binding(
                 unused("stop_collecting", topic.tools),
                 at,
-                Call(Reference("utils", "transition", at)),
+                Call(Reference("utils", "transition", at), at),
                 Reference("topic", self.script.start, at),
                 "The user no longer wants to answer these questions, or wants something else.",
             )
 
     def _branches(self) -> Iterator[Branch]:
-        """Those of statements. The runtime finds the routes and guards of tools by itself."""
+        """Those of actions and statements. The runtime finds those of tools by itself."""
+        yield from map(self.scope.branch, self.topic.actions.values())
         for statement in self.topic.statements():
             if isinstance(statement, Transition):
                 yield self.scope.branch(statement)
@@ -192,7 +207,7 @@ def _system(script: Script, text: Text | None) -> SystemPromptConfig:
         if text is None:
             return language
         reader = Reader(script, context)
-        return [reader.section("instruction", text.at, reader.render(text)), *language]
+        return [reader.section("instruction", reader.render(text)), *language]
 
     where = script.source.where(text.at if text else 0)
     return SystemPromptConfig(SystemPromptPreset.MINIMAL, sections, source=where)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from cuecard.core.errors import ConfigError
+from cuecard.core.state import to_json
 from cuecard.script.source import Source, quote
 from cuecard.script.tree import Constant, Expression, Operation, Reference, Text
-from cuecard.script.values import as_number, show
+from cuecard.script.values import as_number, decoded, show
 
 MAX_SIZE = 2**24  # characters that one evaluator may build, in all
 MAX_NUMBER = 1e300
@@ -61,7 +62,7 @@ class Evaluator:
     def pieces(self, text: Text) -> list[str]:
         """One string for each part of the text."""
         return [
-            part if isinstance(part, str) else show(self.spend(self.value(part), text.at))
+            part if isinstance(part, str) else show(self.spend(self.value(part.value), part.at))
             for part in text.parts
         ]
 
@@ -89,19 +90,22 @@ class Evaluator:
                 return self.spend(dict(zip(values[::2], values[1::2], strict=True)), node.at)
             case "item", [container, key]:
                 return _item(container, key)
+            case "slice", [container, *bounds]:
+                return _slice(container, bounds)
+            case "...", _:
+                return None
+            case "to_json", [value]:
+                return to_json(self.spend(value, node.at)).decode()
+            case "json_path", [value, path]:
+                return self.spend(json_path(value, path), node.at)
             case "len", [value]:
                 if value is not None and not isinstance(value, str | list | dict):
                     raise ValueError(f"{_named(value)} has no length")
                 return len(value or ())
             case "min" | "max", _:
                 return _extreme(min if node.operator == "min" else max, values)
-            case "==" | "!=", [left, right]:
-                return operator.eq(*_alike(left, right)) == (node.operator == "==")
-            case "is" | "is not", [left, right]:
-                same = left == right and isinstance(left, bool) == isinstance(right, bool)
-                return same == (node.operator == "is")
-            case "<" | "<=" | ">" | ">=", [left, right]:
-                return _in_order(node.operator, left, right)
+            case "==" | "!=" | "is" | "is not" | "<" | "<=" | ">" | ">=", [left, right]:
+                return compare(node.operator, left, right)
             case "+", [list(), list()]:
                 return operator.add(*self.spend(values, node.at))
             case "+", [str(), _] | [_, str()]:
@@ -110,6 +114,33 @@ class Evaluator:
         if not abs(result) <= MAX_NUMBER:
             raise ValueError(f"the result is beyond {MAX_NUMBER}")
         return as_number(result)
+
+
+def compare(sign: str, left: Any, right: Any) -> bool:
+    if sign in ("==", "!="):
+        return bool(operator.eq(*_alike(left, right))) == (sign == "==")
+    if sign in ("is", "is not"):
+        same = left == right and isinstance(left, bool) == isinstance(right, bool)
+        return bool(same) == (sign == "is")
+    return _in_order(sign, left, right)
+
+
+def json_path(value: Any, path: Any) -> list[Any]:
+    """All that a JSONPath matches in a value, or in the JSON that a text holds."""
+    import jsonpath
+
+    try:
+        query = jsonpath.compile(str(path))
+        return query.findall(data) if isinstance(data := decoded(value), list | dict) else []
+    except jsonpath.JSONPathError as error:
+        raise ValueError(f"{_named(path)} is not a JSONPath: {error.args[0]}") from None
+
+
+def _slice(container: Any, bounds: list[Any]) -> Any:
+    numbers: list[Any] = [None if bound is None else _number(bound) for bound in bounds]
+    if not isinstance(container, list | str) or any(isinstance(n, float) for n in numbers):
+        raise ValueError(f"cannot take that slice of {_named(container)}")
+    return container[slice(*numbers)]
 
 
 def _item(container: Any, key: Any) -> Any:

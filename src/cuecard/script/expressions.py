@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Callable
+from math import inf
+
+from msgspec.structs import replace
 
 from cuecard.core.errors import did_you_mean
 from cuecard.script.indentation import STRING
@@ -10,11 +13,19 @@ from cuecard.script.tree import Constant, Expression, Operation, Reference
 
 MAX_DEPTH = 100
 MAX_DIGITS = 100
-FUNCTIONS = ("len", "min", "max")
+# The least and the most values that each takes.
+FUNCTIONS = {
+    "len": (1, 1),
+    "min": (1, inf),
+    "max": (1, inf),
+    "to_json": (1, 1),
+    "json_path": (2, 2),
+}
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "is", "is not")
 
 _TOKEN = re.compile(
     rf"""(?:[\s\ufeff\u200b\u2060]++|\\\n|\#.*+)*+(?:
-      (?P<reference>@\w++\.\w++)
+      (?P<reference>@[ ]*+\w++[ ]*+\.[ ]*+\w++|@(?:system_variables|outputs)\["\w++"])
     | (?P<string>{STRING})
     | (?P<name>[^\W\d]\w*+)
     | (?P<date>[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:T[0-9:.]++Z?)?)
@@ -23,7 +34,8 @@ _TOKEN = re.compile(
     | (?P<end>\Z))""",
     re.VERBOSE,
 )
-_ESCAPE = re.compile(r"""\\(["'\\nrt0])""")
+_WORD = re.compile(r"\w+")
+ESCAPE = re.compile(r"""\\(["'\\nrt0])""")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 _CONSTANTS = {"True": True, "False": False, "None": None}
 _KEYWORDS = {"and", "or", "not", "is", "if", "else"}
@@ -39,7 +51,7 @@ _PRECEDENCE = {
     "/": 7,
     ".": 9,
     "[": 9,
-    **dict.fromkeys(["==", "!=", "<", "<=", ">", ">=", "is"], _COMPARISON),
+    **dict.fromkeys(COMPARISONS, _COMPARISON),
 }
 _HINTS = {
     "=": "To compare, write '=='.",
@@ -47,23 +59,22 @@ _HINTS = {
     "||": "Write 'or'.",
     "!": "Write 'not'.",
     '"': "The closing quote is missing.",
-    "...": "It can only be the whole value of a 'with'.",
     "@": "A reference looks like @variables.name.",
     **dict.fromkeys("'“”‘’", 'Put text in straight double quotes: "text".'),
 }
 
 
 def unquote(literal: str) -> str:
-    return _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), literal[1:-1])
+    return ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), literal[1:-1])
 
 
 class Tokens:
-    """Stands on one token of a stretch of text. `shift` is where that text is in the file."""
+    """Stands on one token of a stretch of text. `place` gives where that is in the file."""
 
-    __slots__ = ("_depth", "_end", "_shift", "_text", "at", "kind", "next", "token")
+    __slots__ = ("_depth", "_end", "_place", "_text", "at", "kind", "next", "token")
 
-    def __init__(self, text: str, start: int, end: int, shift: int = 0) -> None:
-        self._text, self._end, self._shift, self._depth = text, end, shift, 0
+    def __init__(self, text: str, start: int, end: int, place: Callable[[int], int] = int) -> None:
+        self._text, self._end, self._place, self._depth = text, end, place, 0
         self.next = start
         self.token = ""
         self.advance()
@@ -75,7 +86,7 @@ class Tokens:
         assert found and found.lastgroup  # any character is at least a symbol
         self.kind = kind = found.lastgroup
         self.token = found[kind]
-        self.at = (self.next if kind == "end" else found.start(kind)) + self._shift
+        self.at = self._place(self.next if kind == "end" else found.start(kind))
         self.next = found.end()
         return previous
 
@@ -106,16 +117,19 @@ class Tokens:
         return self.advance()
 
     def reference(self, example: str) -> Reference:
+        if self.token == "@" and (name := _WORD.match(self._text, self.next, self._end)):
+            at, _, _ = self.at, self.advance(), self.advance()  # Salesforce takes it for its kind
+            return Reference(example[1:].partition(".")[0], name[0], at, "short")
         if self.kind != "reference":
             raise self.expected(f"a reference such as {example}")
-        at = self.at
-        namespace, name = self.advance()[1:].split(".")
-        return Reference(namespace, name, at)
+        at, written = self.at, self.advance()
+        namespace, name = _WORD.findall(written)
+        return Reference(namespace, name, at, "spaced" if " " in written else "usual")
 
     def variable(self) -> Reference:
         if self.kind == "name":
             at = self.at
-            return Reference("variables", self.advance(), at)
+            return Reference("variables", self.advance(), at, "bare")
         return self.reference("@variables.name")
 
     def expression(self, above: int = 0) -> Expression:
@@ -124,21 +138,25 @@ class Tokens:
         if self._depth > MAX_DEPTH:
             raise _too_deep(self.at)
         left = self._operand()
-        compared = False
+        compared: Expression | None = None  # the right side of a comparison just read
         while (precedence := _PRECEDENCE.get(self.token, 0)) > above:
-            if compared and precedence == _COMPARISON:
-                raise Mistake(self.at, "Comparisons cannot be chained. Join them with 'and'.")
-            compared = precedence == _COMPARISON
-            left = self._infix(left, precedence)
+            if compared and precedence == _COMPARISON:  # a < b < c is a < b and b < c
+                last = self._infix(compared, precedence)
+                left = _operation("and", [left, last], last.at)
+            else:
+                last = left = self._infix(left, precedence)
+            compared = last.operands[1] if precedence == _COMPARISON else None
         self._depth -= 1
         return left
 
-    def _infix(self, left: Expression, precedence: int) -> Expression:
+    def _infix(self, left: Expression, precedence: int) -> Operation:
         at, operator = self.at, self.advance()
         if operator == ".":
-            return _operation("item", [left, Constant(self.name())], at)
+            if self.take("length"):
+                return _operation("len", [left], at)
+            return _operation("item", [left, Constant(self.name(), at)], at)
         if operator == "[":
-            return _operation("item", [left, self._enclosed("]")], at)
+            return self._subscript(left, at)
         if operator == "if":
             test = self.expression(precedence)
             self.expect("else")
@@ -150,31 +168,42 @@ class Tokens:
             operands.append(self.expression(precedence))
         return _operation(operator, operands, at)
 
+    def _subscript(self, left: Expression, at: int) -> Operation:
+        bounds = [Constant(None, at) if self.token == ":" else self.expression()]
+        while len(bounds) < 3 and self.take(":"):
+            bounds.append(Constant(None, at) if self.token in (":", "]") else self.expression())
+        self.expect("]")
+        return _operation("slice" if len(bounds) > 1 else "item", [left, *bounds], at)
+
     def _operand(self) -> Expression:
         kind, token, at = self.kind, self.token, self.at
         if kind == "reference":
             return self.reference("")
         if kind == "string":
-            return Constant(unquote(self.advance()))
+            return Constant(unquote(self.advance()), at)
         if kind == "number":
             if len(token) > MAX_DIGITS:
                 raise Mistake(at, f"A number has at most {MAX_DIGITS} digits.")
-            return Constant((float if "." in token else int)(self.advance()))
+            return Constant((float if "." in token else int)(self.advance()), at)
         if kind == "date":
-            return Constant(self.advance())
+            return Constant(self.advance(), at)
         if token in _CONSTANTS:
-            return Constant(_CONSTANTS[self.advance()])
+            return Constant(_CONSTANTS[self.advance()], at)
         if kind == "name" and token not in _KEYWORDS:
             self.advance()
-            return (
-                self._function(token, at) if self.take("(") else Reference("variables", token, at)
-            )
+            if self.take("("):
+                return self._function(token, at)
+            return Reference("variables", token, at, "bare")
+        if self.take("..."):
+            return _operation("...", [], at)
         if self.take("not"):
             return _operation("not", [self.expression(_NOT)], at)
         if self.take("-") or self.take("+"):
             return _operation("negate" if token == "-" else "plus", [self.expression(_SIGN)], at)
         if self.take("("):
-            return self._enclosed(")")
+            inner = self.expression()
+            self.expect(")")
+            return replace(inner, bracketed=True)
         if self.take("["):
             return _operation("list", self._items(self._value, "]"), at)
         if self.take("{"):
@@ -183,17 +212,14 @@ class Tokens:
 
     def _function(self, name: str, at: int) -> Expression:
         if name not in FUNCTIONS:
-            hint = did_you_mean(name[:60], FUNCTIONS) or " There are len, min and max."
+            hint = did_you_mean(name[:60], FUNCTIONS) or f" There are {', '.join(FUNCTIONS)}."
             raise Mistake(at, f"There is no function {quote(name)}.{hint}")
         arguments = self._items(self._value, ")")
-        if not arguments or (name == "len" and len(arguments) > 1):
-            raise Mistake(at, f"{name}() takes one value{'' if name == 'len' else ' or more'}.")
+        least, most = FUNCTIONS[name]
+        if not least <= len(arguments) <= most:
+            takes = "two values" if least == 2 else "one value" + " or more" * (most > 1)
+            raise Mistake(at, f"{name}() takes {takes}.")
         return _operation(name, arguments, at)
-
-    def _enclosed(self, closing: str) -> Expression:
-        inner = self.expression()
-        self.expect(closing)
-        return inner
 
     def _value(self) -> list[Expression]:
         return [self.expression()]

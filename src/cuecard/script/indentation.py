@@ -34,6 +34,7 @@ def nest_lines(source: Source) -> Line:
     text = source.text
     root = Line(0, 0, -1)
     parents = [root]  # the last line of each open level
+    spans, misaligned = [], []
     position = 0
     while found := _CONTENT.search(text, position):
         line = Line(found.end(1), found.end(), width(found[1]))
@@ -42,6 +43,7 @@ def nest_lines(source: Source) -> Line:
         elif not _COMPLETE.fullmatch(text, line.start, line.end):
             _take_continuation(text, line)
         position = line.end
+        spans.append((line.start, line.end))
 
         level = line.indent
         if level <= parents[-1].indent:
@@ -49,14 +51,17 @@ def nest_lines(source: Source) -> Line:
                 parents.pop()
             level = parents.pop().indent
             if level != line.indent:
-                message = "This line does not line up with any block above. Indent it as its own."
-                source.warning(line.start, message)
+                misaligned.append(line.start)
                 line.indent = level
         if len(parents) > MAX_NESTING:
             source.syntax_error(line.start, f"Blocks nest more than {MAX_NESTING} deep.")
             continue
         parents[-1].children.append(line)
         parents.append(line)
+    source.read_ignore_comments(spans)
+    for at in misaligned:
+        message = "This line does not line up with any block above. Indent it as its own."
+        source.warning(at, "indentation", message)
     return root
 
 

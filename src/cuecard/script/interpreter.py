@@ -3,22 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
+from msgspec.structs import replace
+
 from cuecard.core.errors import ConfigError, SessionError, StateError
 from cuecard.core.events import Branch
 from cuecard.core.messages import UserMessage
-from cuecard.core.prompts import Section, Span
+from cuecard.core.prompts import Insert, Section
 from cuecard.core.state import to_text
 from cuecard.prompt.config import ReadonlyContext
 from cuecard.script.actions import Outputs
 from cuecard.script.compiled import ActionTool
 from cuecard.script.evaluator import Evaluator, ScriptError
 from cuecard.script.tree import (
+    Action,
     Call,
     Collect,
     Condition,
     Declaration,
     Expression,
     If,
+    Operation,
     Reference,
     Script,
     Set,
@@ -26,18 +30,26 @@ from cuecard.script.tree import (
     Text,
     Topic,
     Transition,
+    walk,
 )
 from cuecard.script.values import convert
 from cuecard.tools.base import Arguments, ToolContext, ToolDeniedError
 
-Piece = tuple[str, bool]  # text, and whether a placeholder gave it
-
+_MOST_FILES = 10
 # What Salesforce's voice and messaging channels would say of a plain text chat.
 _CHANNEL = {
     "current_modality": "text",
     "current_connection": None,
     "last_reply": {"interrupted": False, "interrupted_heard_text": None},
 }
+
+
+class Piece(NamedTuple):
+    """A stretch of a prompt, and where it was written."""
+
+    text: str
+    at: int
+    insert: str = ""  # the placeholder or the condition that it depends on
 
 
 class Scope(NamedTuple):
@@ -52,8 +64,10 @@ class Scope(NamedTuple):
         is_connected = target.namespace == "connected_subagent"
         return self.connected[target.name] if is_connected else target.name
 
-    def branch(self, way: Transition | Condition) -> Branch:
+    def branch(self, way: Transition | Condition | Action) -> Branch:
         where = self.script.source.where
+        if isinstance(way, Action):
+            return Branch("action", self.topic.name, way.name, where(way.at))
         if isinstance(way, Condition):
             return Branch("condition", self.topic.name, way.text, where(way.at))
         target = way.target
@@ -71,8 +85,7 @@ class TurnNotes(TypedDict):
 
 
 def turn_notes(context: ToolContext) -> TurnNotes:
-    asked = (m for m in reversed(context.session.messages) if type(m) is UserMessage and m.turn)
-    turn = -1 if context.explaining else next((message.turn for message in asked), 0)
+    turn = -1 if context.explaining else context.turn
     notes: TurnNotes | None = context.notes.get("script")
     if notes is None or notes["turn"] != turn:
         notes = TurnNotes(turn=turn, routed=False, declined={}, returning={}, guessing=False)
@@ -97,10 +110,12 @@ class Reader(Evaluator):
                 )
             case "outputs":
                 return self.outputs.get(name)
+            case "inputs":
+                return None
             case "knowledge":
                 return self.script.knowledge[name]
             case "system_variables":
-                return context.user_content if name == "user_input" else _CHANNEL[name]
+                return self._system_variable(name)
             case "actions":
                 topic = self.script.topics.get(context.agent_name)
                 if topic and name not in topic.tools:
@@ -110,6 +125,14 @@ class Reader(Evaluator):
                     )
         return name
 
+    def _system_variable(self, name: str) -> Any:
+        context = self.context
+        if name == "user_input":
+            return context.user_content
+        if (given := context.state.get(f"system_variables.{name}")) is not None:
+            return given
+        return _uploaded_files(context) if name == "uploaded_files" else _CHANNEL[name]
+
     def typed(self, declared: Declaration, value: Any, at: int) -> Any:
         try:
             return convert(declared.type, value)
@@ -117,18 +140,32 @@ class Reader(Evaluator):
             raise self.failure(at, f"for '{declared.name}', {error}") from None
 
     def render(self, text: Text) -> list[Piece]:
-        inserted = [not isinstance(part, str) for part in text.parts]
-        return list(zip(self.pieces(text), inserted, strict=True))
+        """A new piece begins with each line break that the author wrote."""
+        rows = iter(text.rows)
+        pieces = [Piece("", next(rows, text.at))]
+        for part, shown in zip(text.parts, self.pieces(text), strict=True):
+            if isinstance(part, str):
+                first, *rest = shown.split("\n")
+                pieces.append(Piece(first, pieces[-1].at))
+                pieces += [Piece(f"\n{line}", next(rows, text.at)) for line in rest]
+            else:
+                pieces.append(Piece(shown, part.at, part.text))
+        return pieces
 
-    def section(self, name: str, at: int, pieces: Sequence[Piece]) -> Section:
-        spans: list[Span] = []
-        length = 0
-        for text, inserted in pieces:
-            if inserted and "\n" in text:
-                spans.append((length, length + len(text)))
+    def section(self, name: str, pieces: Sequence[Piece]) -> Section:
+        source = self.source
+        first = next((piece for piece in pieces if piece.text), pieces[0])
+        lines, inserts, length = [source.line(first.at)], [], 0
+        for text, at, insert in pieces:
+            if breaks := text.count("\n"):
+                lines += [source.line(at)] * breaks
+            if insert:
+                inserts.append(Insert(length, length + len(text), insert, source.where(at)))
             length += len(text)
-        text = "".join([text for text, _ in pieces])
-        return Section(name, self.source.where(at), text, values=tuple(spans))
+        whole = "".join([piece.text for piece in pieces])
+        return Section(
+            name, source.where(first.at), whole, lines=tuple(lines), inserts=tuple(inserts)
+        )
 
 
 class Interpreter(Reader):
@@ -140,7 +177,8 @@ class Interpreter(Reader):
         super().__init__(scope.script, context)
         self.scope = scope
         self.notes = turn_notes(context)
-        self.lines: list[tuple[int, list[Piece]]] = []  # the prompt so far, with places
+        self.pieces_so_far: list[Piece] = []  # of the prompt
+        self._breaks: list[Piece] | None = None  # that wait for more text; None before any
         self.collecting = False
         self._declined = dict(self.notes["declined"])
 
@@ -150,10 +188,16 @@ class Interpreter(Reader):
         self.notes["declined"] = dict(self._declined)
 
     def prompt(self) -> Section:
-        said = [index for index, (_, pieces) in enumerate(self.lines) if pieces]
-        lines = self.lines[said[0] : said[-1] + 1] if said else [(self.scope.topic.at, [])]
-        pieces = [piece for _, line in lines for piece in (("\n", False), *line)]
-        return self.section("topic", lines[0][0], pieces[1:])
+        pieces = self.pieces_so_far or [Piece("", self.scope.topic.at)]
+        return replace(self.section("topic", pieces), moves="late")
+
+    def _say(self, pieces: list[Piece]) -> None:
+        """Adds a line to the prompt. Empty ones count only between others."""
+        if self._breaks is not None:
+            self._breaks.append(Piece("\n", pieces[0].at))
+        if any(piece.text or piece.insert for piece in pieces):
+            self.pieces_so_far += [*(self._breaks or ()), *pieces]
+            self._breaks = []
 
     def inputs(self, call: Call, declared: Mapping[str, Declaration]) -> Arguments:
         """The inputs that the script itself gives: bound values, then declared defaults."""
@@ -164,7 +208,7 @@ class Interpreter(Reader):
         return {
             name: self.typed(declared[name], self.spend(self.value(value), at), at)
             for name, (value, at) in given.items()
-            if value is not None
+            if value is not None and name in declared
         }
 
     def assign(self, name: str, value: Any, at: int) -> None:
@@ -183,17 +227,22 @@ class Interpreter(Reader):
                 if not self.notes["guessing"]:
                     raise
                 if isinstance(statement, Text):
-                    self.lines.append((statement.at, [("[needs an action's outputs]", False)]))
+                    self._say([Piece("[needs an action's outputs]", statement.at)])
         return False
 
     async def _statement(self, statement: Statement) -> bool:
         context = self.context
         match statement:
             case Text():
-                self.lines.append((statement.at, self.render(statement)))
+                self._say(self.render(statement))
+            case Set(_, Operation("...")):
+                pass
             case Set(variable, value):
                 self.assign(variable.name, self.value(value), variable.at)
             case If(arms):
+                if any(isinstance(step, Text | Collect) for step in walk([statement])):
+                    # From here on the prompt depends on the session, whichever arm is taken.
+                    self.pieces_so_far.append(Piece("", statement.at, f"if {arms[0][0].text}"))
                 for condition, body in arms:
                     if self.value(condition.test):
                         context.reach(self.scope.branch(condition))
@@ -202,11 +251,13 @@ class Interpreter(Reader):
                 context.reach(self.scope.branch(statement))
                 context.transfer(self.scope.agent_name(target))
                 return True
-            case Collect(variable, message):
-                if not self.collecting and self.value(variable) in (None, ""):
+            case Collect(variable, message, keyword):
+                unanswered = (None, "") if keyword == "collect" else (None,)
+                if not self.collecting and self.value(variable) in unanswered:
                     self.collecting = True
-                    ask = f"If the user has given {variable.name}, save it. Otherwise ask only: "
-                    self.lines.append((message.at, [(ask, False), *self.render(message)]))
+                    ask = f"If the user has given {variable.name}, save it. Otherwise"
+                    ask += " ask only: " if keyword == "collect" else " ask for it, like this: "
+                    self._say([Piece(ask, message.at), *self.render(message)])
             case Call():
                 return await self._call(statement)
         return False
@@ -252,7 +303,20 @@ class Interpreter(Reader):
         except Exception as error:
             problem = f"the action '{name}' failed: {type(error).__name__}: {error}"
             raise self.failure(call.target.at, problem.rstrip(".")) from error
+        self.context.reach(self.scope.branch(self.scope.topic.actions[name]))
         return outputs
+
+
+def _uploaded_files(context: ReadonlyContext) -> list[dict[str, str]]:
+    """The latest files that the user attached. Nothing hosts them, so they have no address."""
+    from mimetypes import guess_type
+
+    asked = [message for message in context.session.messages if type(message) is UserMessage]
+    names = [file.name for m in asked for kind in (m.files, m.images, m.pdfs) for file in kind]
+    return [
+        {"id": str(number), "name": name, "mime_type": guess_type(name)[0] or "", "file_url": ""}
+        for number, name in list(enumerate(names, 1))[-_MOST_FILES:]
+    ]
 
 
 def variables_of(script: Script, call: Call) -> dict[str, Declaration]:

@@ -3,8 +3,9 @@
 import re
 
 from cuecard.script.expressions import Tokens
-from cuecard.script.fields import Field, Keys, finish, read_fields, repeated, string_of
+from cuecard.script.fields import Field, finish, pick, read_fields, repeated, string_of
 from cuecard.script.indentation import Line
+from cuecard.script.keys import QUESTIONS, TOOL, Keys
 from cuecard.script.source import Mistake, Source, quote
 from cuecard.script.templates import read_template
 from cuecard.script.tree import (
@@ -23,14 +24,12 @@ from cuecard.script.tree import (
 ELSE = Constant(True)
 
 _PROPERTY = re.compile(r"(?!else\b)\w++\s*+:")
-_TOOL = Keys("description", quiet="label")
-_COLLECT = Keys("message")
-_WORDS = ("set", "run", "if", "else", "transition", "collect", "with", "available")
+_WORDS = ("set", "run", "if", "else", "transition", "ask", "collect", "with", "available")
 _MISPLACED = {
     "with": "'with' belongs under a 'run' or a tool. Indent it there.",
     "available": "'available when' belongs under a tool in 'reasoning.actions'.",
-    "elif": "There is no 'elif'. Write 'else if'.",
 }
+_HINTS = {"elif": " There is no 'elif'. Write 'else if'."}
 
 
 def read_procedure(field: Field) -> list[Statement]:
@@ -50,7 +49,7 @@ def read_binding(field: Field) -> Binding | None:
     source, tokens = field.source, field.tokens()
     binding = None
     with source:
-        call = Call(tokens.reference("@actions.name or @utils.transition"))
+        call = Call(tokens.reference("@actions.name or @utils.transition"), field.at)
         binding = Binding(field.key, field.at, call)
         while tokens.take(",") or tokens.token in ("to", "with"):
             _clause(source, tokens, binding)
@@ -63,13 +62,25 @@ def read_binding(field: Field) -> Binding | None:
         if _PROPERTY.match(source.text, line.start, line.end):
             properties.append(line)
         elif tokens.token in ("to", "with", "available"):
+            if tokens.token == "to":
+                message = "Salesforce rejects 'to' on a line of its own. Move it to the line above."
+                source.rejected(line.start, "unsupported", message)
             with source:
                 _clause(source, tokens, binding)
                 finish(source, line, tokens)
         else:
             rest.append(line)
-    binding.description = string_of(_TOOL.pick(read_fields(source, properties)), "description")
-    binding.call.then = _statements(source, rest)
+    fields = pick(TOOL, read_fields(source, properties))
+    binding.description = string_of(fields, "description")
+    binding.label = string_of(fields, "label")
+    binding.call.then = then = _statements(source, rest)
+    if str(binding.call.target) != "@utils.transition":
+        if binding.to:
+            message = "Only @utils.transition takes 'to', so this leads nowhere."
+            source.warning(binding.to.at, "no-effect", message)
+        binding.to = None
+    elif not binding.to and then and isinstance(last := then[-1], Transition):
+        binding.to, binding.call.then = last.target, then[:-1]
     return binding
 
 
@@ -89,7 +100,8 @@ def _arguments(source: Source, tokens: Tokens, call: Call) -> None:
         at, name = tokens.at, tokens.name("the name of an input")
         tokens.expect("=")
         if name in call.arguments:
-            source.error(at, repeated(source, name, call.arguments[name].at))
+            message = f"{repeated(source, name, call.arguments[name].at)} Only this one counts."
+            source.warning(at, "duplicate", message)
         call.arguments[name] = Argument(None if tokens.take("...") else tokens.expression(), at)
         if not tokens.take(","):
             return
@@ -110,12 +122,14 @@ def _statements(source: Source, lines: list[Line]) -> list[Statement]:
         tokens = Tokens(source.text, line.start, line.end)
         with source:
             if tokens.take("if"):
-                statements.append(If([_arm(source, line, tokens)]))
+                statements.append(If([_arm(source, line, tokens)], line.start))
             elif tokens.take("else"):
                 last = statements[-1] if statements else None
                 if not isinstance(last, If) or last.arms[-1][0].test is ELSE:
                     raise Mistake(line.start, "This 'else' has no 'if'. Line it up with one.")
                 last.arms.append(_arm(source, line, tokens, conditional=tokens.take("if")))
+            elif tokens.token in _MISPLACED:
+                source.warning(line.start, "no-effect", _MISPLACED[tokens.token])
             else:
                 statements.append(_statement(source, line, tokens))
     return statements
@@ -141,34 +155,42 @@ def _statement(source: Source, line: Line, tokens: Tokens) -> Statement:
     if tokens.take("set"):
         variable = tokens.variable()
         tokens.expect("=")
-        statement = Set(variable, tokens.expression())
+        statement = Set(variable, tokens.expression(), line.start)
     elif tokens.take("transition"):
         tokens.expect("to")
-        statement = Transition(tokens.reference("@topic.name"))
+        statement = Transition(tokens.reference("@topic.name"), line.start)
     elif tokens.take("run"):
         return _run(source, line, tokens)
     elif tokens.take("collect"):
-        variable = tokens.variable()
-        tokens.finish()
-        fields = _COLLECT.pick(read_fields(source, line.children))
-        if "message" not in fields:
-            raise Mistake(
-                line.start, "'collect' needs a question. Add 'message: \"...\"' under it."
-            )
-        return Collect(variable, fields["message"].text())
+        return _question(source, line, tokens, "collect")
+    elif tokens.take("ask"):
+        tokens.expect("for")
+        return _question(source, line, tokens, "ask for")
     else:
         word = tokens.token
-        hint = source.suggest(word, _WORDS) or " Start text with '|'."
-        raise Mistake(line.start, _MISPLACED.get(word, f"{quote(word)} starts no statement.{hint}"))
+        hint = _HINTS.get(word) or source.suggest(word, _WORDS) or " Start text with '|'."
+        raise Mistake(line.start, f"{quote(word)} starts no statement.{hint}")
     finish(source, line, tokens)
     return statement
 
 
+def _question(source: Source, line: Line, tokens: Tokens, keyword: str) -> Collect:
+    variable, key = tokens.variable(), QUESTIONS[keyword]
+    tokens.finish()
+    fields = pick(Keys(key), read_fields(source, line.children))
+    if key not in fields:
+        raise Mistake(line.start, f"'{keyword}' needs a question. Add '{key}: \"...\"' under it.")
+    return Collect(variable, fields[key].text(), keyword, line.start)
+
+
 def _run(source: Source, line: Line, tokens: Tokens) -> Statement:
-    call = Call(tokens.reference("@actions.name"))
+    call = Call(tokens.reference("@actions.name"), line.start)
+    if call.target.namespace == "utils":
+        message = "Salesforce rejects a utility under 'run'. Write 'transition to', or use a tool."
+        source.rejected(call.target.at, "unsupported", message)
     if str(call.target) == "@utils.transition":
         tokens.expect("to")
-        transition = Transition(tokens.reference("@topic.name"))
+        transition = Transition(tokens.reference("@topic.name"), line.start)
         finish(source, line, tokens)
         return transition
     with source:

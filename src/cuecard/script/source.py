@@ -1,17 +1,60 @@
 """The text of a script, places in it, and the problems found at them."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Collection
 from functools import cached_property
 from itertools import accumulate
 from types import TracebackType
-from typing import Literal
+from typing import Literal, get_args
 
 from cuecard.core.errors import did_you_mean
-from cuecard.core.files import Diagnostic
+from cuecard.core.files import Diagnostic, Location
 
 MAX_DIAGNOSTICS = 1000  # of each severity
 _COMPARISONS = 500_000  # characters of known names to compare with, for one file's suggestions
+
+# docs/agent-script.md says what each one means.
+Code = Literal[
+    "syntax",
+    "limit",
+    "undefined",
+    "unknown-key",
+    "duplicate",
+    "invalid-name",
+    "read-only",
+    "indentation",
+    "no-effect",
+    "no-value",
+    "literal-text",
+    "type-mismatch",
+    "missing-input",
+    "needs-org",
+    "unused",
+    "unreachable",
+    "never-holds",
+    "certain-loop",
+    "org-drops",
+    "org-last-guard",
+    "org-reorders",
+    "org-brackets",
+    "org-literal",
+    "org-name",
+    "org-ask",
+    "bare-name",
+    "unsupported",
+    "missing-key",
+    "invalid-value",
+    "invalid-target",
+    "object-type",
+    "missing-implementation",
+    "signature",
+    "unknown-action",
+    "cache",
+]
+CODES: tuple[str, ...] = get_args(Code)
+
+_IGNORE = re.compile(r"#[^\S\n]*+cuecard:[^\S\n]*+ignore(-file)?\[([^]\n]{0,1000}+)]")
 
 
 class Mistake(Exception):
@@ -23,13 +66,21 @@ class Mistake(Exception):
 
 
 class Source:
-    """A place is an offset into `text`. `with source:` reports a `Mistake` and goes on."""
+    """A place is an offset into `text`. `with source:` reports a `Mistake` and goes on.
 
-    def __init__(self, text: str, file: str) -> None:
+    With `deploying`, the script is part of an SFDX project, so what Salesforce rejects is an error.
+    """
+
+    def __init__(self, text: str, file: str, deploying: bool = False) -> None:
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.file = file
+        self.deploying = deploying
+        self.for_org = deploying  # it should hold all that a deployment needs
+        self.runs = True  # no error so far keeps it from running here
         self.errors: list[Diagnostic] = []
         self.warnings: list[Diagnostic] = []
+        self.skipped: list[str] = []  # the text of each block that only Salesforce can run
+        self.ignored: dict[int, set[str]] = {}  # codes by line; 0 is the whole file
         self._broken_lines: set[int] = set()
         self._comparisons = _COMPARISONS
 
@@ -48,18 +99,48 @@ class Source:
     def line(self, at: int) -> int:
         return bisect_right(self._line_starts, at)
 
-    def where(self, at: int) -> str:
-        return f"{self.file}:{self.line(at)}"
+    def where(self, at: int) -> Location:
+        return Location(self.file, self.line(at))
 
-    def error(self, at: int, message: str) -> None:
-        self._add(self.errors, "error", at, message)
+    def read_ignore_comments(self, statements: list[tuple[int, int]]) -> None:
+        """A comment covers the statement on its line, or else the next. Spans are in order."""
+        ends = [end for _, end in statements]
+        covered: dict[int, set[str]] = {}  # by the statement's index, or -1 for the file
+        for found in _IGNORE.finditer(self.text):
+            codes = found[2].replace(",", " ").split()
+            for code in [code for code in codes if code not in CODES]:
+                message = f"There is no code {quote(code)}.{self.suggest(code, CODES)}"
+                self.warning(found.start(2), "undefined", message)
+            index = -1 if found[1] else bisect_right(ends, found.start())
+            covered.setdefault(index, set()).update(codes)
+        self.ignored[0] = covered.pop(-1, set())
+        for index, ignored in covered.items():
+            for start, end in statements[index : index + 1]:
+                lines = range(self.line(start), self.line(end) + 1)
+                self.ignored.update(dict.fromkeys(lines, ignored))
 
-    def warning(self, at: int, message: str) -> None:
-        self._add(self.warnings, "warning", at, message)
+    def error(self, at: int, code: Code, message: str) -> None:
+        """The script cannot run. This is never silenced."""
+        self.runs = False
+        self._add("error", at, code, message)
+
+    def warning(self, at: int, code: Code, message: str) -> None:
+        if not self._is_ignored(at, code):
+            self._add("warning", at, code, message)
+
+    def rejected(self, at: int, code: Code, message: str) -> None:
+        """The script runs here, but Salesforce would not deploy it."""
+        if not self._is_ignored(at, code):
+            self._add("error" if self.deploying else "warning", at, code, message)
+
+    def missing(self, at: int, message: str) -> None:
+        """Only a deployment needs this, so a script that is not meant for one can do without."""
+        if self.for_org:
+            self.rejected(at, "missing-key", message)
 
     def syntax_error(self, at: int, message: str) -> None:
         """Nothing more is said about this line, since it would only follow from this."""
-        self.error(at, message)
+        self.error(at, "syntax", message)
         self._broken_lines.add(self.line(at))
 
     def suggest(self, name: str, known: Collection[str]) -> str:
@@ -69,15 +150,20 @@ class Source:
         self._comparisons -= sum(map(len, known))
         return did_you_mean(name, known)
 
+    def _is_ignored(self, at: int, code: Code) -> bool:
+        return any(code in self.ignored.get(line, ()) for line in (0, self.line(at)))
+
     def _add(
-        self, found: list[Diagnostic], severity: Literal["error", "warning"], at: int, message: str
+        self, severity: Literal["error", "warning"], at: int, code: Code, message: str
     ) -> None:
+        found = self.errors if severity == "error" else self.warnings
         if len(found) > MAX_DIAGNOSTICS or (line := self.line(at)) in self._broken_lines:
             return
         if len(found) == MAX_DIAGNOSTICS:
+            code = "limit"
             message = f"There are more than {MAX_DIAGNOSTICS} {severity}s. Fix these first."
         column = at - self._line_starts[line - 1] + 1
-        found.append(Diagnostic(self.file, line, column, severity, message))
+        found.append(Diagnostic(self.file, line, column, severity, message, code))
 
 
 def quote(text: str) -> str:

@@ -1,21 +1,25 @@
 """Reads text with `{!...}` placeholders, after a `|` or in quotes."""
 
 import re
+from bisect import bisect_left
 
-from cuecard.script.expressions import Tokens, unquote
+from cuecard.script.expressions import ESCAPE, Tokens, unquote
 from cuecard.script.indentation import Line, width
 from cuecard.script.source import Mistake, Source
-from cuecard.script.tree import Expression, Text
+from cuecard.script.tree import Placeholder, Text
 
 _ROW = re.compile(r"([^\S\n]*+)(.*+)\n?")
 _INDENTS = re.compile(r"\n([^\S\n]*+)\S")
+
+Parts = list[str | Placeholder]
 
 
 def read_template(source: Source, line: Line, pipe: int) -> Text:
     """What follows the `|` at `pipe`, without the margin that its lines share."""
     text = source.text
     margins = [w for w in map(width, _INDENTS.findall(text, pipe, line.end)) if w > line.indent]
-    parts: list[str | Expression] = []
+    parts: Parts = []
+    rows = [pipe]
     position = pipe + 1
     while position < line.end and (row := _ROW.match(text, position, line.end)):
         if position == pipe + 1:
@@ -27,31 +31,42 @@ def read_template(source: Source, line: Line, pipe: int) -> Text:
             continue
         elif parts:
             parts.append("\n")
+            rows.append(position)
+        else:
+            rows = [position]
         if position > pipe + 1 and row[2]:
             parts.append(" " * (width(row[1]) - margin))
         position = row.end()
         if row[2]:
             with source:
                 position = _read_row(text, row.start(2), line.end, parts) + 1
-    return Text(_joined(parts), pipe)
+    return Text(_joined(parts), pipe, line.end, tuple(rows))
 
 
 def read_quoted(source: Source, literal: str, at: int) -> Text:
-    text = unquote(literal)
-    parts: list[str | Expression] = []
+    text, end = unquote(literal), at + len(literal)
+    escapes = [found.start() - n for n, found in enumerate(ESCAPE.finditer(literal[1:-1]))]
+
+    def place(index: int) -> int:
+        return at + 1 + index + bisect_left(escapes, index)
+
+    rows = (at, *[place(found.end()) for found in re.finditer("\n", text)])
+    parts: Parts = []
     position = 0
     try:
         while (opening := text.find("{!", position)) >= 0:
             parts.append(text[position:opening])
-            position = _read_placeholder(Tokens(text, opening + 2, len(text), at + 1), parts)
+            tokens = Tokens(text, opening + 2, len(text), place)
+            position = _read_placeholder(tokens, text, opening, place(opening), parts)
     except Mistake as mistake:
         # Salesforce reads no placeholder in quotes, so there this file is valid.
-        source.warning(mistake.at, f"This text is sent as it is written. {mistake.message}")
-        return Text((text,), at)
-    return Text(_joined([*parts, text[position:]]), at)
+        message = f"This text is sent as it is written. {mistake.message}"
+        source.warning(mistake.at, "literal-text", message)
+        parts, position = [], 0
+    return Text(_joined([*parts, text[position:]]), at, end, rows, quoted=True)
 
 
-def _read_row(text: str, position: int, limit: int, parts: list[str | Expression]) -> int:
+def _read_row(text: str, position: int, limit: int, parts: Parts) -> int:
     """Gives the end of the row, which a placeholder may have carried onto a later line."""
     end = -1
     while True:
@@ -63,22 +78,23 @@ def _read_row(text: str, position: int, limit: int, parts: list[str | Expression
         parts.append(text[position:opening])
         tokens = Tokens(text, opening + 2, limit)
         try:
-            position = _read_placeholder(tokens, parts)
+            position = _read_placeholder(tokens, text, opening, opening, parts)
         except Mistake as mistake:
             if mistake.at < end:
                 raise
             raise Mistake(opening, "This placeholder is not closed. End it with '}'.") from None
 
 
-def _read_placeholder(tokens: Tokens, parts: list[str | Expression]) -> int:
-    parts.append(tokens.expression())
+def _read_placeholder(tokens: Tokens, text: str, opening: int, at: int, parts: Parts) -> int:
+    value = tokens.expression()
     if tokens.token != "}":
         raise tokens.expected("'}' to close the placeholder")
+    parts.append(Placeholder(value, " ".join(text[opening : tokens.next].split()), at))
     return tokens.next
 
 
-def _joined(parts: list[str | Expression]) -> tuple[str | Expression, ...]:
-    joined: list[str | Expression] = []
+def _joined(parts: Parts) -> tuple[str | Placeholder, ...]:
+    joined: Parts = []
     run: list[str] = []
     for part in parts:
         if isinstance(part, str):

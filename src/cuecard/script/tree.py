@@ -13,6 +13,8 @@ TOPIC_KEYWORDS = ("start_agent", "topic", "subagent")
 
 class Constant(Struct, frozen=True):
     value: Any
+    at: int = 0
+    bracketed: bool = False
 
     def __str__(self) -> str:
         return repr(self.value)
@@ -24,16 +26,20 @@ class Reference(Struct, frozen=True):
     namespace: str
     name: str
     at: int
+    spelling: Literal["usual", "bare", "spaced", "short"] = "usual"
+    bracketed: bool = False
 
     def __str__(self) -> str:
         return f"@{self.namespace}.{self.name}"
 
 
 class Operation(Struct, frozen=True):
-    operator: str  # as written, or one of "negate", "plus", "item", "list", "object" and "if"
+    # As written, or one of "negate", "plus", "item", "slice", "list", "object" and "if".
+    operator: str
     operands: tuple["Expression", ...]
     at: int
     depth: int
+    bracketed: bool = False
 
     def __str__(self) -> str:
         return f"{self.operator}({', '.join(map(str, self.operands))})"
@@ -42,23 +48,59 @@ class Operation(Struct, frozen=True):
 Expression = Constant | Reference | Operation
 
 
-class Text(Struct, frozen=True):
-    """A `|` template or a quoted text, with its `{!...}` placeholders."""
+def parts_of(node: Expression | None) -> Iterator[Expression]:
+    """An expression, and all those in it."""
+    waiting = [node] if node else []
+    while waiting:
+        yield (part := waiting.pop())
+        if isinstance(part, Operation):
+            waiting += reversed(part.operands)
 
-    parts: tuple[str | Expression, ...]
+
+def start_of(node: Expression) -> int:
+    """Where its first value stands. The `at` of an operation is its operator."""
+    return min([part.at for part in parts_of(node) if part.at], default=0)
+
+
+def references(node: Expression | None) -> Iterator[Reference]:
+    return (part for part in parts_of(node) if isinstance(part, Reference))
+
+
+class Placeholder(Struct, frozen=True):
+    value: Expression
+    text: str  # as written, with its braces
     at: int
 
     def __str__(self) -> str:
-        return "".join([part if isinstance(part, str) else f"{{!{part}}}" for part in self.parts])
+        return f"{{!{self.value}}}"
+
+
+class Text(Struct, frozen=True):
+    """A `|` template or a quoted text, with its `{!...}` placeholders."""
+
+    parts: tuple[str | Placeholder, ...]
+    at: int
+    end: int = 0
+    rows: tuple[int, ...] = ()  # where each line of the text was written
+    quoted: bool = False
+
+    @property
+    def placeholders(self) -> list[Placeholder]:
+        return [part for part in self.parts if isinstance(part, Placeholder)]
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.parts))
 
 
 class Set(Struct, frozen=True):
     variable: Reference
     value: Expression
+    at: int
 
 
 class Transition(Struct, frozen=True):
     target: Reference
+    at: int
 
 
 class Condition(Struct, frozen=True):
@@ -71,11 +113,14 @@ class If(Struct, frozen=True):
     """The first arm whose condition holds is run. That of an `else` always holds."""
 
     arms: list[tuple[Condition, list["Statement"]]]
+    at: int
 
 
 class Collect(Struct, frozen=True):
     variable: Reference
     message: Text
+    keyword: str  # "ask for", or the older "collect"
+    at: int
 
 
 class Argument(Struct, frozen=True):
@@ -87,6 +132,7 @@ class Call(Struct):
     """A `run` statement, or what a tool does when the model calls it."""
 
     target: Reference
+    at: int
     arguments: dict[str, Argument] = {}
     then: list["Statement"] = []
 
@@ -105,6 +151,22 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
                 yield from walk(body)
 
 
+def expressions(statement: Statement) -> list[Expression]:
+    """Those that the statement itself works out, and not those of the statements under it."""
+    match statement:
+        case Text():
+            return [placeholder.value for placeholder in statement.placeholders]
+        case Collect():
+            return expressions(statement.message)
+        case Set():
+            return [statement.value]
+        case If():
+            return [condition.test for condition, _ in statement.arms]
+        case Call():
+            return [given.value for given in statement.arguments.values() if given.value]
+    return []
+
+
 class Binding(Struct):
     """An entry of `reasoning.actions`: a tool that the model is offered."""
 
@@ -114,6 +176,7 @@ class Binding(Struct):
     to: Reference | None = None  # of `@utils.transition`
     description: str = ""
     guards: list[Condition] = []
+    label: str = ""
 
 
 class Declaration(Struct):
@@ -126,7 +189,13 @@ class Declaration(Struct):
     default: Expression | None = None
     description: str = ""
     required: bool = False
+    optional: bool = False  # it says so, and does not just leave `is_required` out
     hidden: bool = False  # from the model
+    external: bool = False  # the host can set it, though it is not linked
+
+    @property
+    def from_host(self) -> bool:
+        return self.external or self.modifier == "linked"
 
 
 class Action(Struct):
@@ -139,6 +208,7 @@ class Action(Struct):
     inputs: dict[str, Declaration] = {}
     outputs: dict[str, Declaration] = {}
     confirm: bool = False
+    target_at: int = 0
 
     @property
     def names(self) -> list[str]:
@@ -151,6 +221,7 @@ class Topic(Struct):
     at: int
     keyword: str  # one of TOPIC_KEYWORDS
     description: str = ""
+    custom: bool = False  # a node whose behaviour is Salesforce's own
     system: Text | None = None
     actions: dict[str, Action] = {}
     before_reasoning: list[Statement] = []
@@ -162,6 +233,12 @@ class Topic(Struct):
         """All of them at any depth, with what each tool does."""
         calls = [binding.call for binding in self.tools.values()]
         return walk([*self.before_reasoning, *self.instructions, *self.after_reasoning, *calls])
+
+    def expressions(self) -> Iterator[Expression]:
+        for statement in [*filter(None, [self.system]), *self.statements()]:
+            yield from expressions(statement)
+        for binding in self.tools.values():
+            yield from (guard.test for guard in binding.guards)
 
 
 class Language(Struct, frozen=True):
@@ -188,6 +265,17 @@ class Script(Struct):
     start: str = ""
     topics: dict[str, Topic] = {}  # in the order of the file, `start` among them
     connected: dict[str, Action] = {}
+    deployed: bool = False  # it is what Salesforce's compiler made of a script
+
+    def texts(self) -> list[Text]:
+        """Those outside the topics."""
+        return [text for text in (self.system, self.welcome, self.error) if text]
+
+    def expressions(self) -> Iterator[Expression]:
+        for text in self.texts():
+            yield from expressions(text)
+        for topic in self.topics.values():
+            yield from topic.expressions()
 
     @property
     def ok(self) -> bool:
@@ -195,5 +283,5 @@ class Script(Struct):
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        found = self.source.errors + self.source.warnings
+        found = dict.fromkeys(self.source.errors + self.source.warnings)
         return sorted(found, key=lambda diagnostic: (diagnostic.line, diagnostic.column))

@@ -8,6 +8,7 @@ import msgspec
 
 from cuecard.core.state import to_text
 from cuecard.script.source import quote
+from cuecard.script.tree import Action, Constant, Expression, Reference, Script
 
 # Each type's name in JSON Schema.
 TYPES = {
@@ -18,6 +19,44 @@ TYPES = {
     "object": "object",
     "list": "array",
 }
+SYSTEM_VARIABLES = {
+    **dict.fromkeys(["user_input", "current_modality", "current_connection"], "string"),
+    "last_reply": "object",
+    "uploaded_files": "list[object]",
+}
+_OF_VALUE = {str: "string", bool: "boolean", int: "number", float: "number"}
+_OF_OPERATOR = {
+    **dict.fromkeys(["not", "==", "!=", "<", "<=", ">", ">=", "is", "is not"], "boolean"),
+    **dict.fromkeys(["-", "*", "/", "negate", "plus", "len"], "number"),
+    "to_json": "string",
+    "list": "list",
+}
+
+
+def type_of(node: Expression, script: Script, action: Action | None) -> str | None:
+    """Its declared type, if that is plain to see. `@outputs` are those of `action`."""
+    if isinstance(node, Constant):
+        return _OF_VALUE.get(type(node.value))
+    if isinstance(node, Reference):
+        declared = {"variables": script.variables, "outputs": action.outputs if action else {}}
+        if found := declared.get(node.namespace, {}).get(node.name):
+            return found.type
+        return SYSTEM_VARIABLES.get(node.name) if node.namespace == "system_variables" else None
+    if node.operator == "+":
+        sides = {type_of(side, script, action) for side in node.operands}
+        return "string" if "string" in sides else "number" if sides == {"number"} else None
+    return _OF_OPERATOR.get(node.operator)
+
+
+def fits(given: str, wanted: str, exactly: bool) -> bool:
+    """An object fits anything. Unless `exactly`, text and dates fit each other."""
+    (kind, item), (wanted_kind, wanted_item) = split_type(given), split_type(wanted)
+    if "object" in (kind, wanted_kind) or {kind, wanted_kind} <= {"number", "integer"}:
+        return True
+    if kind == wanted_kind == "array":
+        return fits(item, wanted_item, exactly)
+    alike = given == wanted or {given, wanted} in ({"id", "string"}, {"datetime", "timestamp"})
+    return alike or (kind == wanted_kind and not exactly)
 
 
 def split_type(declared: str) -> tuple[str, str]:
