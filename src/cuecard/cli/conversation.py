@@ -108,7 +108,7 @@ class LocalConversation:
             with redirect_stdout(sys.stderr):
                 self._deps = await load_deps(self._unloaded_deps, self.runner)
             self._unloaded_deps = None
-        given = {"state": self._state, "files": self._files, "deps": self._deps}
+        given: dict[str, Any] = {"state": self._state, "files": self._files, "deps": self._deps}
         if self._model:
             given["model"] = self._model
         return {"session_id": self.session_id, **given}

@@ -93,9 +93,8 @@ def _message_section(message: Message) -> Section:
     if isinstance(message, AssistantMessage):
         calls = [f"→ {call.name} {call.arguments}" for call in message.calls]
         return Section("assistant", message.agent, "\n".join(filter(None, [message.text, *calls])))
-    parts = [
-        f"[{type(one).__name__}] {one.name}".rstrip() for one in (*message.images, *message.pdfs)
-    ]
+    parts = [f"[image] {image.name}".rstrip() for image in message.images]
+    parts += [f"[PDF] {pdf.name}".rstrip() for pdf in message.pdfs]
     text = "\n".join([message.text, *parts])
     if isinstance(message, ToolResult):
         return Section("result", message.name, text)

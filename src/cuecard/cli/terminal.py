@@ -131,7 +131,8 @@ def print_diagnostics(diagnostics: "list[Diagnostic]", *, err: bool = False) -> 
         colour = "red" if found.severity == "error" else "yellow"
         where = styled(f"{found.file}:{found.line}:{found.column}:", bold=True)
         severity = styled(f"{found.severity}:", fg=colour, bold=True)
-        lines = [f"{where} {severity} {inert(found.message)}"]
+        code = styled(f" [{found.code}]", dim=True) * bool(found.code)
+        lines = [f"{where} {severity} {inert(found.message)}{code}"]
         for line in filter(str.strip, sources[found.file][found.line - 1 : found.line]):
             start = max(0, found.column - _WIDEST_LINE // 2)
             line = line[start : start + _WIDEST_LINE].expandtabs(1)

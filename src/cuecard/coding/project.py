@@ -7,7 +7,7 @@ import re
 import sys
 from asyncio.subprocess import PIPE
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -38,7 +38,7 @@ class Project:
             raise ConfigError(f"{root}: there is no such folder.")
 
     def tools(self) -> list[Tool]:
-        looking = self.read_file, self.list_files, self.search
+        looking: list[Callable[..., object]] = [self.read_file, self.list_files, self.search]
         return [
             tool(
                 function,
