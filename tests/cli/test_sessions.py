@@ -47,3 +47,19 @@ def test_delete_by_id_user_and_age(cli, stored):
     assert stored() == [("c", None)]
     cli("sessions", "delete", "--older-than", "0s")
     assert stored() == []
+
+
+def test_finding_and_summing_up_by_version(cli, write):
+    def listed(*words):
+        return [row["id"] for row in json.loads(cli("sessions", "list", "--json", *words).stdout)]
+
+    for session, text, words in [("a", "Be kind.", "Refund?"), ("b", "Greet {name}.", "Hello")]:
+        write("shop.md", f"---\nname: shop\n---\n{text}")
+        cli("run", "-a", "shop.md", words, "--session", session, "-s", "name=Ada")
+    new, old = json.loads(cli("sessions", "summary", "--json").stdout)
+    assert (new["turns"], new["errors"], old["turns"], old["errors"]) == (1, 0, 1, 0)
+    assert old["version"] in cli("sessions", "summary", "--since", "1h").stdout
+    assert old["version"] in cli("sessions", "show", "a").stdout
+    assert listed("--version", old["version"]) == listed("--text", "refund") == ["a"]
+    assert (listed("--since", "1h"), listed("--until", "2001-02-03")) == (["b", "a"], [])
+    assert "is not a time" in cli("sessions", "list", "--since", "yesterday").stderr

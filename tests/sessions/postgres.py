@@ -10,6 +10,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -88,6 +90,30 @@ class Cluster:
         self.start()
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
+
+    @contextmanager
+    def pooled(self, url, mode):
+        """The address of the same database through a PgBouncer."""
+        if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+            missing = pytest.fail if os.environ.get("CI") else pytest.skip
+            missing("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        (settings := self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=cuecard password={PASSWORD}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = {mode}\n"
+        )
+        settings.chmod(0o644)
+        with subprocess.Popen([program, "-q", settings], user=self._user) as pooler:
+            try:
+                while pooler.poll() is None:
+                    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                        break
+                    time.sleep(0.02)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def remove(self):
         self.stop("immediate")

@@ -21,6 +21,7 @@ from cuecard.core.messages import (
     Usage,
     UserMessage,
 )
+from cuecard.core.prices import cost_of
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.sessions import SessionKey
 from tests.sessions.helpers import IDS, KEY, lines, record, say, texts
@@ -268,6 +269,40 @@ async def test_sessions_are_found_by_time_text_and_version(store, monkeypatch):
     assert (await store.latest_session()).id == "c"
     assert (await store.latest_session(app_name="app", user_id="ada")).id == "s1"
     assert await store.latest_session(app_name="other") is None
+
+
+async def test_turns_are_summed_up_by_version(store, monkeypatch):
+    monkeypatch.setattr(store, "PAGE", 2)
+
+    def call(turn, version, time, error="", model="openai:gpt-4o-mini"):
+        usage = Usage() if error else Usage(1000, 100, 400)
+        return replace(
+            record(turn), version=version, time=time, error=error, usage=usage, model=model
+        )
+
+    def ending(turn, status):
+        return Ending(status, turn=turn, version="new", time=30.0)
+
+    for name, calls, facts in [
+        ("a", [call(1, "old", 10, "retried"), call(1, "old", 11), call(2, "new", 20)], []),
+        ("b", [call(1, "new", 21), call(1, "new", 22)], [ending(1, "cancelled")]),
+        ("c", [], [ending(1, "failed")]),  # before any call
+        ("d", [call(1, "", 1, model="mine"), call(2, "", 2, "down")], []),
+    ]:
+        async with store.lease(KEY._replace(session_id=name)) as lease:
+            await lease.save([], {}, calls, b"", facts=facts)
+    new, old, first = await store.summarize_versions()
+    assert [(t.version, t.sessions, t.turns, t.errors, t.calls) for t in (new, old, first)] == [
+        ("new", 3, 3, 1, 3),
+        ("old", 1, 1, 0, 2),
+        ("", 1, 2, 1, 2),
+    ]
+    assert (new.usage, new.first_used, new.last_used) == (Usage(3000, 300, 1200), 20, 30)
+    assert new.cost == pytest.approx(3 * cost_of("openai:gpt-4o-mini", Usage(1000, 100, 400)))
+    assert first.cost is None
+    window = {"since": datetime.fromtimestamp(11), "until": datetime.fromtimestamp(21)}
+    assert [t.calls for t in await store.summarize_versions(**window)] == [1, 1]
+    assert await store.summarize_versions(user_id="bob") == []
 
 
 async def test_odd_ids_work_or_are_refused(store):

@@ -63,6 +63,33 @@ async def test_a_turn_that_outlives_a_restart_has_its_lease_again(connect, postg
     assert (await texts(store))[-1] == "after"
 
 
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+async def test_behind_a_pooler_no_turn_is_lost(connect, postgres, url, mode):
+    with postgres.pooled(url, mode) as pooled:
+        one, other = connect(pooled), connect(pooled)
+        async with one.lease(KEY) as lease:
+            with pytest.raises(SessionError, match="still busy"):
+                await say(connect(pooled, wait=0.1))
+            await lease.save([UserMessage("kept")], {}, [], b"")
+            open_ones = "FROM pg_stat_activity WHERE state = 'idle in transaction'"
+            assert set(sql(url, f"SELECT backend_xid, backend_xmin {open_ones}")) == {(None, None)}
+            sql(url, f"SELECT pg_terminate_backend(pid, 5000) {open_ones}")
+            await lease.save([UserMessage("kept too")], {}, [], b"")
+            with pytest.raises(SessionError, match="still busy"):
+                await say(connect(pooled, wait=0.1))
+            await one.close()  # to others, the same as its death
+            await say(other)
+        await asyncio.gather(*[say(store) for store in [one, other] * 10])
+        assert (await texts(one))[:3] == ["kept", "kept too", "Hello"]
+        assert len(await texts(one)) == 44
+        assert sql(pooled, "SHOW lock_timeout") == [("0",)]
+
+
+async def test_a_pooler_without_transactions_is_refused_at_once(connect, postgres, url):
+    with postgres.pooled(url, "statement") as pooled, pytest.raises(SessionError, match="pooling"):
+        await say(connect(pooled))
+
+
 async def test_an_outage_is_an_error_and_then_over(connect, postgres, url):
     await say(store := connect(url, patience=0.2))
     postgres.stop()

@@ -133,6 +133,8 @@ class Filter(NamedTuple):
         for what, name in zip(SessionKey._fields, self, strict=False):
             if name is not None:
                 check_name(f"The {what}", name)
+        if self.version:
+            check_name("The version", self.version)
         return self
 
     @property
@@ -140,7 +142,9 @@ class Filter(NamedTuple):
         return bool(self.user_id) and self.session_id is None and self.until is None
 
 
-def _place(cursor: str) -> tuple[float, bytes]:
+def read_cursor(cursor: str | None) -> tuple[float, bytes] | None:
+    if not cursor:
+        return None
     if not (found := re.fullmatch(r"(\d+\.\d+)-([0-9a-f]{32})", cursor)):
         raise SessionError(f"{cursor!r:.60} is not the cursor of a session.")
     return float(found[1]), bytes.fromhex(found[2])
@@ -294,7 +298,7 @@ class Store(SessionService):
         limit: int | None = None,
     ) -> list[SessionInfo]:
         _check_counts(limit=limit)
-        place = _place(after) if after else None
+        place = read_cursor(after)
         which = Filter(
             app_name, user_id, session_id, _seconds(until), _seconds(since), version, place
         ).checked()
@@ -314,7 +318,7 @@ class Store(SessionService):
     async def _pages(self, which: Filter) -> AsyncIterator[dict[SessionKey, SessionInfo]]:
         while page := await self._list(which, self.PAGE):
             yield {SessionKey(**info.ids): info for info in page}
-            which = which._replace(after=_place(page[-1].cursor))
+            which = which._replace(after=read_cursor(page[-1].cursor))
 
     async def latest_session(
         self, *, app_name: str | None = None, user_id: str | None = None
