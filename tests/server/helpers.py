@@ -11,6 +11,7 @@ from openai import AsyncOpenAI
 
 from cuecard import Agent, Runner, ToolContext, tool
 from cuecard.core.errors import ModelError
+from cuecard.core.events import CitationEvent, ReasoningEvent
 from cuecard.core.messages import ToolCall, ToolResult, Usage
 from cuecard.models.base import Model, Reply
 from cuecard.server import Customer, Server
@@ -22,7 +23,7 @@ SECRET = "SECRET"  # in everything that a customer must never see
 
 
 class Puppet(Model):
-    """`CALL name {json}` calls a tool, FAIL fails, HOLD waits and FLOOD never ends."""
+    """`CALL name {json}` calls a tool, FAIL fails, HOLD waits, FLOOD never ends, MUSE is cut."""
 
     name = "puppet"
 
@@ -41,6 +42,13 @@ class Puppet(Model):
                 yield f"Tool {last.status}."
             elif found := re.search(r"CALL (\w+) (.*)", last.text):
                 yield Reply(calls=(ToolCall("", *found.groups()),))
+                return
+            elif "MUSE" in last.text:
+                yield ReasoningEvent("", f"{SECRET} thought")
+                yield "It is"
+                yield CitationEvent("", "https://a.example")
+                yield " so"
+                yield Reply(truncated=True)
                 return
             elif "FAIL" in last.text:
                 raise ModelError(f"The {SECRET} key was refused.")

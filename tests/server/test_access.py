@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -90,11 +91,18 @@ async def test_a_broken_callback_lets_nobody_in(authenticate):
 
 async def test_a_customer_sees_answers_and_confirmations_only(ada, model):
     seen = []
-    for text in (remember("cart", SECRET), 'CALL cancel {"order": "7"}', "CALL refund {}"):
+    for text in (remember("cart", SECRET), "MUSE", 'CALL cancel {"order": "7"}', "CALL refund {}"):
         seen += await ada.turn("s", text, trace=True)
     seen += await ada.turn("t", f"CALL transfer_to_{SECRET}_billing {{}}", trace=True)
     seen += await ada.turn("u", "CALL escalate {}")
-    assert {event["type"] for event in seen} == {"text", "approval", "handover", "done"}
+    assert {event["type"] for event in seen} == {
+        "text",
+        "citation",
+        "notice",
+        "approval",
+        "handover",
+        "done",
+    }
     failed = await ada.send("POST", "/sessions/v/turns", {"messages": "FAIL"})
     session = await ada.get("/sessions/s")
     del session["messages"][0], session["title"]  # her own words
@@ -173,6 +181,53 @@ async def test_an_operators_approval_is_the_owners_to_give(owner, ada, effects):
     assert (await ada.get("/sessions/s"))["approval"] is None
     yes = {"approvals": {(await owner.get("/sessions/s?user_id=ada"))["approval"]["call_id"]: True}}
     assert (await ada.send("POST", "/sessions/s/turns", yes))[0] == 403
-    assert effects == []
+    status, busy = await ada.send("POST", "/sessions/s/turns", {"messages": "Any news?"})
+    assert (status, "refund" in json.dumps(busy), effects) == (409, False, [])
     _, events = await owner.send("POST", "/sessions/s/turns?user_id=ada", yes)
     assert (text_of(events), effects) == ("Tool done.", ["refund 900"])
+
+
+async def test_what_authenticate_no_longer_gives_is_gone(model):
+    @tool(when=lambda ctx: ctx.state.get("admin") or ctx.state.get("user:admin"))
+    def wipe():
+        """Admins only."""
+
+    claims = {"admin": True, "user:admin": True}
+    agent = Agent("a", tools=[wipe], model=model)
+    server = Server(agent, token=TOKEN, authenticate=lambda _: Customer("ada", claims))
+    async with serving(server) as owner:
+        assert text_of(await owner.customer("ada").turn("s", "CALL wipe {}")) == "Tool done."
+        assert (await owner.get("/sessions/s?user_id=ada"))["state"] == {}
+        claims.clear()
+        assert text_of(await owner.customer("ada").turn("s", "CALL wipe {}")) != "Tool done."
+
+
+async def test_an_approved_call_runs_to_its_end_though_the_client_leaves(start):
+    steps, go_on = [], asyncio.Event()
+
+    @tool(confirm="user")
+    async def cancel(ctx):
+        """Cancel the order."""
+        steps.append("began")
+        ctx.progress("Cancelling")
+        await go_on.wait()
+        ctx.state["order"] = "cancelled"
+
+    owner = await start(agent=Agent("a", tools=[cancel]))
+    yes = {"approvals": {(await owner.turn("s", "CALL cancel {}"))[-2]["call_id"]: True}}
+    async with owner.request("POST", "/sessions/s/turns", yes) as response:
+        await response.content.readuntil(b"Cancelling")
+        response.close()
+    await asyncio.sleep(0.05)
+    go_on.set()
+    assert (await owner.send("POST", "/sessions/s/turns", yes))[0] == 409
+    await owner.turn("s", "hello")
+    session = await owner.get("/sessions/s")
+    assert (session["state"], steps) == ({"order": "cancelled"}, ["began"])
+    assert [m["status"] for m in session["messages"] if m["role"] == "tool"] == ["done"]
+
+
+async def test_a_no_can_carry_a_reason(ada, model):
+    [asked, _] = await ada.turn("s", 'CALL cancel {"order": "7"}')
+    await ada.turn("s", approvals={asked["call_id"]: {"reason": "I meant order 8."}})
+    assert "I meant order 8." in model.heard[-1]

@@ -40,6 +40,7 @@ class FrontEnd:
             assert not event.type.startswith("RUN_")
             assert not event.model_extra
             subject = getattr(event, "tool_call_id", None) or getattr(event, "message_id", None)
+            subject = subject, event.type in ("REASONING_START", "REASONING_END")
             if event.type.endswith("_START"):
                 assert subject not in opened
                 opened.add(subject)
@@ -172,12 +173,19 @@ async def test_what_the_agent_cannot_use_is_named_and_fails_no_run(owner, model)
     assert (await front.run("hello")).type == "RUN_FINISHED"
 
 
-async def test_a_system_message_holds_across_an_interrupt(owner, model):
-    front = FrontEnd(owner)
+async def test_a_system_message_holds_across_an_interrupt(start, model):
+    front = FrontEnd(await start(allow_system_message=True))
     front.messages = [ui.SystemMessage(id="s", content="Be Ada.")]
     [interrupt] = (await front.run('CALL cancel {"order": "7"}')).outcome.interrupts
     await front.answer(interrupt, status="resolved", payload={"approved": True})
     assert [request.system for request in model.requests] == ["Be Ada.", "Be Ada."]
+
+
+async def test_reasoning_comes_before_the_answer_and_a_citation_does_not_split_it(owner):
+    front = FrontEnd(owner)
+    await front.run("MUSE")
+    thoughts = [e["delta"] for e in front.raw if e["type"] == "REASONING_MESSAGE_CONTENT"]
+    assert (thoughts, front.messages[-1].content) == ([f"{SECRET} thought"], "It is so")
 
 
 async def test_a_plan_and_a_typed_answer():

@@ -8,6 +8,7 @@ import socket
 from subprocess import DEVNULL, PIPE
 
 import aiohttp
+import openai
 import pytest
 
 from cuecard.core.errors import ConfigError
@@ -163,10 +164,41 @@ async def test_a_turn_that_outlasts_the_drain_is_stored_as_far_as_it_got(servers
     ):
         await response.content.readuntil(b"far")
         server.send_signal(signal.SIGTERM)
-        assert await server.wait() == 0
+        last = json.loads((await response.read()).rpartition(b"data: ")[2])
+        assert (last["type"], last["error"]["code"], await server.wait()) == ("error", 503, 0)
     session = await SqliteSessionService().get_session(app_name="shop", session_id="s")
     assert session.messages[-1].text == "So far [interrupted]"
     assert "Traceback" not in server.log.read_text()
+
+
+@posix_only
+async def test_a_reply_that_outlasts_the_drain_tells_its_client_not_to_retry(servers, provider):
+    provider.replies = [Call("count", key="a"), Stall("So far")]
+    env = provider.env | {"CUECARD_TOKEN": TOKEN}
+    server = await servers.start(servers.agent, "--drain", 0, env=env)
+    async with client_of(server.url) as client:
+        hello = [{"role": "user", "content": "hello"}]
+        reply = asyncio.create_task(
+            client.openai().chat.completions.create(model="shop", messages=hello)
+        )
+        await until(lambda: len(provider.requests) == 2)
+        server.send_signal(signal.SIGTERM)
+        with pytest.raises(openai.InternalServerError, match="may have had effects"):
+            await reply  # a retry would end in a connection error
+    assert await server.wait() == 0
+
+
+async def test_deps_from_the_command_line(servers, provider):
+    servers.agent.write_text(
+        "from cuecard import Agent\nagent = Agent('a', lambda ctx: f'The shop is {ctx.deps.shop}.')"
+    )
+    env = provider.env | {"CUECARD_TOKEN": TOKEN}
+    server = await servers.start(servers.agent, "--deps", '{"shop": "Leaf"}', env=env)
+    async with client_of(server.url) as client:
+        await client.turn("s", "hello")
+    assert "The shop is Leaf." in provider.said("system")[0]
+    done = await run("serve", servers.agent, "--port", 0, "--deps", "missing.json")
+    assert (done.returncode, done.stdout, "missing.json" in done.stderr) == (1, "", True)
 
 
 @posix_only

@@ -6,6 +6,7 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from cuecard.server import calls
 from cuecard.sessions import SqliteSessionService
 from tests.server.helpers import remember, serving, shop, shop_server, text_of
 
@@ -19,6 +20,55 @@ async def test_a_session_from_first_turn_to_deletion(owner):
     assert (await owner.get("/sessions/a b%2Fü"))["state"] == {"cart": "tea"}
     assert await owner.send("DELETE", "/sessions/a b/ü") == (200, {"deleted": True})
     assert (await owner.send("GET", "/sessions/a b/ü"))[0] == 404
+
+
+@pytest.mark.parametrize("name", ["team/calls", "a/turns", "a\n", "a\nb", "%2F?#", "café", ".."])
+async def test_any_id_can_be_read_back(owner, name):
+    escaped = quote(name, safe="")
+    path = f"/sessions/-{{}}?session_id={escaped}" if name == ".." else f"/sessions/{escaped}{{}}"
+    await owner.turn("team", "another's")
+    await owner.turn("a", "another's")
+    await owner.send("POST", path.format("/turns"), {"messages": "mine"})
+    _, session = await owner.send("GET", path.format(""))
+    assert (session["id"], session["title"]) == (name, "mine")
+    assert len((await owner.send("GET", path.format("/calls")))[1]) == 1
+
+
+async def test_ids_that_could_be_taken_for_another(owner):
+    status, body = await owner.send("POST", "/sessions/team/calls/turns", {"messages": "hello"})
+    assert (status, "%2F" in body["error"]["message"]) == (400, True)
+    hello = {"messages": [{"role": "user", "content": "hello"}]}
+    await owner.send("POST", "/v1/chat/completions", hello, {"x-session-id": "café"})
+    assert (await owner.said("café"))[0] == "hello"
+
+
+async def test_lists_come_in_pages(owner, ada, monkeypatch):
+    for n in range(30):
+        await owner.turn("long", f"turn {n}", state={"name": f"N{n}"})
+    for name in "abc":
+        await ada.turn(name, f"about {name * 3}")
+    first = await ada.get("/sessions?limit=2")
+    rest = await ada.get(f"/sessions?limit=2&after={first[-1]['cursor']}")
+    assert [info["id"] for info in first + rest] == ["c", "b", "a"]
+    assert [info["id"] for info in await owner.get("/sessions?text=BBB")] == ["b"]
+    assert await owner.get("/sessions?until=2001-01-01") == []
+    assert (await ada.send("GET", "/sessions?text=rules"))[0] == 403
+    assert await owner.said("long?last=2") == ["turn 29", "You said: turn 29"]
+
+    whole = await owner.get("/sessions/long/calls")
+    assert [call["call"] for call in whole] == list(range(1, 31))
+    assert await owner.get("/sessions/long/calls?limit=3") == whole[-3:]
+    assert await owner.get("/sessions/long/calls?limit=3&before=28") == whole[24:27]
+    assert await owner.get("/sessions/long/calls?before=1") == []
+    monkeypatch.setattr(calls, "PAGE_BYTES", 1)
+    assert await owner.get("/sessions/long/calls") == whole[-1:]
+
+
+async def test_a_message_for_another_status_is_refused(owner):
+    await owner.turn("s", "CALL escalate {}")
+    asked = {"messages": "hello", "expect_status": "open"}
+    assert (await owner.send("POST", "/sessions/s/turns", asked))[0] == 409
+    assert "hello" not in await owner.said("s")
 
 
 async def test_explain_gives_what_the_next_call_is_sent(owner, model):
@@ -92,6 +142,7 @@ async def test_a_bad_body_is_named(owner, data, complaint):
 async def test_wrong_addresses(owner):
     wrong = {"/nothing": 404, "/explain": 405, "/sessions?limit=-1": 400, "/sessions/a%00": 400}
     wrong |= {f"/sessions/{'x' * 600}": 400, "/page/..%2Fapp.py": 404}
+    wrong |= {f"/sessions?{query}": 400 for query in ("after=s", "since=soon")}
     assert {path: (await owner.send("GET", path))[0] for path in wrong} == wrong
 
 

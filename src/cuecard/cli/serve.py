@@ -36,6 +36,9 @@ class _Log(logging.Handler):
 @click.option("--authenticate", metavar="FILE.py:NAME", help="A function that admits customers.")
 @click.option("--look-up", metavar="FILE.py:NAME", help="A function that finds a customer by id.")
 @click.option("--handover", is_flag=True, help="A person takes sessions over, in the inspector.")
+@click.option(
+    "--allow-system-message", is_flag=True, help="Let a request's replace the agent's prompt."
+)
 @click.option("--reload/--no-reload", default=True, help="Follow edits to FILE. On by default.")
 @click.option(
     "--drain", default=30, type=click.IntRange(0), help="Seconds for turns to finish at shutdown."
@@ -50,6 +53,7 @@ def command(
     authenticate: str | None,
     look_up: str | None,
     handover: bool,
+    allow_system_message: bool,
     reload: bool,
     drain: int,
     options: Options,
@@ -70,11 +74,12 @@ def command(
     options = replace(options, agent=file or options.agent)
     load = partial(options.runner, on_escalate=_call_a_person if handover else None)
     server = Server(
-        Reloader(load, options.agent, options.actions, watch=reload),
+        Reloader(load, options.agent, options.actions, watch=reload, deps=options.deps),
         authenticate=_function("--authenticate", authenticate),
         look_up=_function("--look-up", look_up),
         allowed_origins=allow_origin,
         allowed_hosts=[host, *allow_host],
+        allow_system_message=allow_system_message,
     )
 
     def ready(url: str) -> None:

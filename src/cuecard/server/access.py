@@ -17,23 +17,29 @@ from starlette.requests import Request
 from cuecard.core.errors import ConfigError
 from cuecard.core.events import (
     ApprovalEvent,
+    CitationEvent,
     EndEvent,
     Event,
     HandoverEvent,
+    NoticeEvent,
     OutputEvent,
+    PartialEvent,
+    ProgressEvent,
     TextEvent,
 )
-from cuecard.core.functions import MaybeAwaitable, settle, source_of
+from cuecard.core.functions import MaybeAwaitable, locate, settle
 from cuecard.server.discovery import TOKEN_VARIABLE, checked_token
 from cuecard.server.refusals import Refusal
 
 
 @dataclass(frozen=True)
 class Customer:
-    """A signed-in user, as the host's `authenticate` function vouches for them."""
+    """A signed-in user, as the host's `authenticate` function knows them."""
 
     user_id: str
-    state: Mapping[str, Any] = field(default_factory=dict)  # merged before each of their turns
+    state: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # holds for this request, and is never stored
     deps: Any = None
 
     def __post_init__(self) -> None:
@@ -45,12 +51,10 @@ Authenticate = Callable[[Request], MaybeAwaitable[Customer | None]]
 LookUp = Callable[[str], MaybeAwaitable[Customer | None]]  # by user id
 
 
-async def vouched(function: Callable[[Any], Any], argument: object) -> Customer | None:
+async def find_customer(function: Callable[[Any], Any], argument: object) -> Customer | None:
     found = await settle(function(argument))
     if found and not isinstance(found, Customer):
-        raise ConfigError(
-            f"{source_of(function)}: must return a Customer or None, not {type(found)}."
-        )
+        raise ConfigError(f"{locate(function)}: must return a Customer or None, not {type(found)}.")
     return found or None
 
 
@@ -117,7 +121,7 @@ class Gate:
             given.strip().encode(), self.token.encode()
         ):
             return None
-        if self._authenticate and (customer := await vouched(self._authenticate, request)):
+        if self._authenticate and (customer := await find_customer(self._authenticate, request)):
             return customer
         raise Refusal(401, "The token is missing or wrong. Send 'Authorization: Bearer TOKEN'.")
 
@@ -144,8 +148,14 @@ def _origin(given: str) -> str:
 def for_customer(event: Event) -> Event | None:
     """What a customer sees of an event. A kind that is not listed here stays hidden."""
     match event:
-        case TextEvent() | OutputEvent() | EndEvent() | ApprovalEvent(approver="user"):
+        case TextEvent() | PartialEvent() | OutputEvent() | CitationEvent() | EndEvent():
             return replace(event, agent="")
+        case ApprovalEvent(approver="user"):
+            return replace(event, agent="", parent_call_id="")
+        case ProgressEvent():
+            return ProgressEvent("", "", event.text)
+        case NoticeEvent(code="truncated"):
+            return NoticeEvent("", event.code, "The answer stopped at the limit on its length.")
         case ApprovalEvent():
             return HandoverEvent("", "waiting")
         case HandoverEvent():

@@ -15,7 +15,7 @@ from cuecard.runtime.options import RunOptions
 from cuecard.server.refusals import Refusal
 from cuecard.server.sessions import of_user
 from cuecard.server.streaming import EventStream, Frames
-from cuecard.server.visits import Events, Json, Visit
+from cuecard.server.visits import INSTRUCTORS, Events, Json, Visit, split_system
 from cuecard.sessions.base import SessionKey
 
 _ANSWER = {
@@ -23,8 +23,7 @@ _ANSWER = {
     "properties": {"approved": {"type": "boolean"}},
     "required": ["approved"],
 }
-_INSTRUCTORS = ("system", "developer")
-_SPEAKERS = (*_INSTRUCTORS, "user", "assistant")
+_SPEAKERS = (*INSTRUCTORS, "user", "assistant")
 _encoder = EventEncoder()
 
 
@@ -87,17 +86,21 @@ async def _turn(
     state = {k: v for k, v in echoed.items() if scope_of(k) in ("session", "temp")}
     answers = {entry.interrupt_id: entry for entry in given.resume or ()}
     if waiting and (entry := answers.get(waiting.call_id)):
-        system = [m for m in messages[:1] if m["role"] in _INSTRUCTORS]
+        system = [m for m in messages if m["role"] in INSTRUCTORS]
         one_off = {k: v for k, v in state.items() if scope_of(k) == "temp"}
-        approvals = {waiting.call_id: _approved(entry)}
-        return visit.turn(key, system, RunOptions(state=one_off, approvals=approvals))
+        options = RunOptions(state=one_off, approvals={waiting.call_id: _approved(entry)})
+        return visit.turn(key, visit.vet(system, options), options)
     if waiting and isinstance(asked := visit.shown(waiting), ours.ApprovalEvent):
         return _only(asked)  # the protocol keeps an interrupt open until it is answered
     if answers and not (given.messages and given.messages[-1].role == "user"):
         return _only()
-    unseen = await visit.unseen(key, messages)
-    retry = visit.retry_key(unseen[-1], spoken[-1].id)
-    return visit.turn(key, unseen, RunOptions(state=state, idempotency_key=retry))
+    options = RunOptions(state=state)
+    unseen = await visit.unseen(key, visit.vet(messages, options))
+    if not split_system(unseen)[1]:
+        raise Refusal(400, "messages must end with a user message.")
+    last = next(message for message in reversed(spoken) if message.role == "user")
+    options["idempotency_key"] = visit.retry_key(unseen[-1], last.id)
+    return visit.turn(key, unseen, options)
 
 
 async def _only(*events: ours.Event) -> Events:
@@ -149,6 +152,7 @@ class _Run:
     def __init__(self, given: ui.RunAgentInput) -> None:
         self._end = ui.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id)
         self._message = ""  # the id of the text that is open
+        self._thought = ""  # and of the reasoning
         self._calls: set[str] = set()
 
     async def frames(self, opening: list[ui.BaseEvent], events: Events) -> Frames:
@@ -156,21 +160,40 @@ class _Run:
         async with aclosing(events):
             async for event in events:
                 yield _encode(*self._translate(event))
-        yield _encode(*self._close_text(), self._end)
+        yield _encode(*self._close_reasoning(), *self._close_text(), self._end)
 
     def _close_text(self) -> Iterator[ui.BaseEvent]:
         if self._message:
             yield ui.TextMessageEndEvent(message_id=self._message)
             self._message = ""
 
+    def _close_reasoning(self) -> Iterator[ui.BaseEvent]:
+        if self._thought:
+            yield ui.ReasoningMessageEndEvent(message_id=self._thought)
+            yield ui.ReasoningEndEvent(message_id=self._thought)
+            self._thought = ""
+
+    def _reason(self, text: str) -> Iterator[ui.BaseEvent]:
+        yield from self._close_text()
+        if not self._thought:
+            self._thought = _new_id()
+            yield ui.ReasoningStartEvent(message_id=self._thought)
+            yield ui.ReasoningMessageStartEvent(message_id=self._thought, role="reasoning")
+        yield ui.ReasoningMessageContentEvent(message_id=self._thought, delta=text)
+
     def _translate(self, event: ours.Event) -> Iterator[ui.BaseEvent]:
+        if isinstance(event, ours.ReasoningEvent):
+            yield from self._reason(event.text) if event.text else ()
+            return
+        yield from self._close_reasoning()
         if text := event.content:
             if not self._message:
                 self._message, text = _new_id(), text.removeprefix("\n\n") or text
                 yield ui.TextMessageStartEvent(message_id=self._message, role="assistant")
             yield ui.TextMessageContentEvent(message_id=self._message, delta=text)
             return
-        yield from self._close_text()
+        if not isinstance(event, ours.CitationEvent | ours.PartialEvent):  # they come mid-text
+            yield from self._close_text()
         match event:
             case ours.ToolCallEvent(call_id=call):
                 self._calls.add(call)
@@ -194,6 +217,12 @@ class _Run:
                     message_id=f"plan-{self._end.run_id}",
                     activity_type="plan",
                     content={"items": msgspec.to_builtins(event.items)},
+                )
+            case ours.ProgressEvent():
+                yield ui.ActivitySnapshotEvent(
+                    message_id=f"progress-{self._end.run_id}-{event.call_id}",
+                    activity_type="progress",
+                    content={"text": event.text},
                 )
             case ours.ApprovalEvent():
                 interrupts = [self._interrupt(event)]

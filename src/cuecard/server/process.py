@@ -61,12 +61,15 @@ def run(app: Server, host: str, port: int, drain: int, ready: Callable[[str], No
         signal.signal(number, server.handle_exit)
 
     async def serve() -> None:
-        await server.serve([listener])
-        if cancelled := server.server_state.tasks:  # each stores how far it got
-            await asyncio.wait(cancelled, timeout=5)
+        await app.prepare()
+        with announced(Note(url, app.token, app.secret)):
+            ready(url)
+            await server.serve([listener])
+        # Each cancelled turn ends an approved call, stores how far it got, and tells its client.
+        while server.server_state.tasks and not server.force_exit:
+            await asyncio.sleep(0.02)
 
-    with listener, announced(Note(url, app.token, app.secret)):
-        ready(url)
+    with listener:
         asyncio.run(serve())
 
 

@@ -37,6 +37,14 @@ class Refusal(Exception):
         return JSONResponse({"error": self.to_json()}, self.status, headers)
 
 
+def stopped() -> Refusal:
+    return Refusal(
+        503,
+        "The server stopped before this request was finished. It may have had effects, so look "
+        "before you send it again.",
+    )
+
+
 def refusal_for(error: Exception, *, owner: bool, apology: str = "") -> Refusal:
     if isinstance(error, Refusal):
         return error

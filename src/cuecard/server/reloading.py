@@ -1,13 +1,14 @@
 """Loads the agent again when its files change, and keeps the last good one when that fails."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from cuecard.core.errors import ConfigError, CuecardError
-from cuecard.core.files import Diagnostic
-from cuecard.core.functions import source_of
+from cuecard.core.files import Diagnostic, Location
+from cuecard.core.functions import locate
 from cuecard.loaders.checking import diagnose
+from cuecard.loaders.deps import load_deps
 from cuecard.loaders.python import split_reference
 from cuecard.runtime.options import log
 from cuecard.runtime.runner import Runner
@@ -26,22 +27,28 @@ class Reloader:
         actions: str | None = None,
         *,
         watch: bool = True,
+        deps: str | None = None,  # as --deps takes them; built again with each version
     ) -> None:
         self._load, self.file, self.actions = load, file, actions
         named = [split_reference(os.path.expanduser(n))[0] for n in (file, actions) if n and watch]
         self._stamps = {path: _stamp(path) for path in named}
         self.runner = load()
+        self._given_deps = deps
+        self.deps: Any = None
         self.version = 1
         self.problems: list[Diagnostic] = []  # why the files as they are now cannot be used
         if named:
             self._watch(_sources(self.runner))
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
+        if self._given_deps is not None and self.deps is None:
+            self.deps = await load_deps(self._given_deps, self.runner)
         if (stamps := {path: _stamp(path) for path in self._stamps}) == self._stamps:
             return
         self._stamps = stamps
         try:
             runner = self._load()
+            deps = await load_deps(self._given_deps, runner)
         except Exception as error:
             known = error if isinstance(error, CuecardError) else ConfigError(repr(error))
             self.problems = diagnose(known, self.file or "")
@@ -50,7 +57,7 @@ class Reloader:
             log.warning("The edit cannot be used, so the last good version goes on.\n%s", listed)
             return
         runner.app_name = self.runner.app_name  # a renamed agent keeps its sessions
-        self.runner, self.version, self.problems = runner, self.version + 1, []
+        self.runner, self.deps, self.version, self.problems = runner, deps, self.version + 1, []
         self._watch(_sources(runner))
 
     def _watch(self, paths: Iterator[str]) -> None:
@@ -60,8 +67,9 @@ class Reloader:
 def _sources(runner: Runner) -> Iterator[str]:
     for agent in runner.agents.values():
         for part in (agent, agent.instruction, *agent.tools):
-            source = source_of(part) if callable(part) else getattr(part, "source", "")
-            yield re.sub(r":\d+$", "", source)
+            source = locate(part) if callable(part) else getattr(part, "source", "")
+            if isinstance(source, Location):
+                yield source.file
 
 
 def _stamp(path: str) -> object:

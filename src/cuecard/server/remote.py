@@ -5,11 +5,11 @@ import os
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import msgspec
 
-from cuecard.core.errors import SessionError
+from cuecard.core.errors import ConfigError, SessionError
 from cuecard.core.events import ApprovalEvent, Event, StateEvent, TextEvent, UsageEvent
 from cuecard.core.files import read_text
 from cuecard.core.functions import settle
@@ -19,6 +19,7 @@ from cuecard.core.state import scope_of
 from cuecard.runtime.options import Approver, resolve_suffix
 from cuecard.runtime.runner import SessionStatus
 from cuecard.server.client import Client, ServerError
+from cuecard.tools.base import Denial
 
 _KINDS = {kind.type: kind for kind in Event.__subclasses__()}
 
@@ -36,20 +37,29 @@ class RemoteConversation:
         suffix: str | None = None,  # text or @file
     ) -> None:
         self._client, self._files, self._suffix = client, files, suffix
-        self._state = dict(state or {})
-        self._query = "?" + urlencode({} if user_id is None else {"user_id": user_id})
+        self._first_state = state or {}
+        self._state = dict(self._first_state)
+        self._whose = {} if user_id is None else {"user_id": user_id}
         agent = client.call("GET", "/agent")
         self.name: str = agent["name"]
         self.quiet_tools: Collection[str] = agent["quiet_tools"]
         self._defaults = agent["state"]
         if resume:
-            listed = client.call("GET", f"/sessions{self._query}&limit=1000")
-            session_id = next((info["id"] for info in listed if info["user_id"] == user_id), None)
-            if session_id is None:
-                raise SessionError("The server has no session to continue. Leave out --continue.")
+            session_id = self._latest(user_id)
         self.session_id: str = session_id or os.urandom(6).hex()
 
-    async def stream(self, text: str, approve: Approver) -> AsyncGenerator[Event, None]:
+    def _latest(self, user_id: str | None) -> str:
+        """With no user, the owner is given everyone's sessions."""
+        query = self._whose | {"limit": "100"}
+        while page := self._client.call("GET", f"/sessions?{urlencode(query)}"):
+            if ids := [info["id"] for info in page if info["user_id"] == user_id]:
+                return str(ids[0])
+            query |= {"limit": "1000", "after": page[-1]["cursor"]}
+        raise SessionError("The server has no session to continue. Leave out --continue.")
+
+    async def stream(
+        self, text: str, approve: Approver, *, again: bool = False
+    ) -> AsyncGenerator[Event, None]:
         body: dict[str, Any] | None = self._one_off() | _with_files(text, self._files)
         spoke, gap = False, ""
         while body:
@@ -71,7 +81,8 @@ class RemoteConversation:
             self._forget_state()
             body, gap = None, "\n\n" * spoke
             if waiting:
-                decision = await settle(approve(waiting))
+                given = await settle(approve(waiting))
+                decision = given if isinstance(given, Denial) else given is True
                 body = self._one_off() | {"approvals": {waiting.call_id: decision}}
 
     def _forget_state(self) -> None:
@@ -81,16 +92,18 @@ class RemoteConversation:
         suffix = resolve_suffix(self._suffix)
         return {"state": self._state, "suffix": suffix.text if suffix else self._suffix and ""}
 
-    def _path(self, more: str = "") -> str:
-        return f"/sessions/{quote(self.session_id, safe='')}{more}{self._query}"
+    def _path(self, more: str = "", **query: int) -> str:
+        named = self._whose | {"session_id": self.session_id}
+        return f"/sessions/-{more}?{urlencode({**named, **query})}"
 
     async def _post(self, path: str, body: dict[str, Any]) -> Any:
         body = body | {"session_id": self.session_id}
-        return await asyncio.to_thread(self._client.call, "POST", path + self._query, body)
+        path += f"?{urlencode(self._whose)}"
+        return await asyncio.to_thread(self._client.call, "POST", path, body)
 
-    async def _session(self) -> Any:
+    async def _session(self, **query: int) -> Any:
         try:
-            return await asyncio.to_thread(self._client.call, "GET", self._path())
+            return await asyncio.to_thread(self._client.call, "GET", self._path("", **query))
         except ServerError as error:
             if error.status != 404:
                 raise
@@ -100,20 +113,36 @@ class RemoteConversation:
         return str((await self._post("/welcome", {"state": self._state}))["text"])
 
     async def explain(self, *, agent: str | None = None) -> Prompt:
-        asked = self._one_off() | {"agent": agent}
+        asked = self._one_off() | {"agent": agent, "raw": True}
         return msgspec.convert(await self._post("/explain", asked), Prompt)
 
     async def status(self) -> SessionStatus:
-        if session := await self._session():
+        if session := await self._session(last=0):
             return msgspec.convert(session, SessionStatus)
         return SessionStatus(None, "open", None, (), Usage())
 
     async def state(self) -> Mapping[str, Any]:
-        session = await self._session()
+        session = await self._session(last=0)
         return {**self._defaults, **(session["state"] if session else {}), **self._state}
 
     def set_state(self, values: Mapping[str, Any]) -> None:
         self._state.update(values)
+
+    def attach(self, paths: Sequence[str]) -> None:
+        self._files = [*self._files, *paths]
+
+    def restart(self) -> None:
+        self.session_id, self._state = os.urandom(6).hex(), dict(self._first_state)
+
+    async def use_model(self, name: str) -> str:
+        if name:
+            raise ConfigError("With --attach, the server chooses the model.")
+        return (await self.explain()).model
+
+    async def last_message(self) -> str:
+        messages = (await self._session() or {}).get("messages", ())
+        asked = [m["text"] for m in messages if m.get("origin") == "user" and not m["branch"]]
+        return str(asked[-1]) if asked else ""
 
 
 def _with_files(text: str, paths: Sequence[str]) -> dict[str, Any]:

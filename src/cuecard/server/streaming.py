@@ -37,7 +37,7 @@ class EventStream:
         self._frames, self._failed = frames, failed
         self._buffer = bytearray()
         self._filled, self._emptied = asyncio.Event(), asyncio.Event()
-        self._started = False
+        self.started = self._is_whole = False
 
     async def send(
         self, send: Send, refuse: Callable[[Exception], Refusal], stall_seconds: float
@@ -64,9 +64,14 @@ class EventStream:
             if filling.cancel():
                 await asyncio.wait([filling])  # while the turn stores what is true of it
 
+    async def break_off(self, send: Send, refusal: Refusal) -> None:
+        """End a stream whose `send` was cancelled, so that no client takes it for whole."""
+        ending = b"" if self._is_whole else self._failed(refusal)
+        await self._write(send, bytes(self._buffer) + ending, False)
+
     async def _write(self, send: Send, body: bytes, more: bool) -> None:
-        if not self._started:
-            self._started = True
+        if not self.started:
+            self.started = True
             await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
         await send({"type": "http.response.body", "body": body, "more_body": more})
 
@@ -80,6 +85,7 @@ class EventStream:
                         self._emptied.clear()
                         await self._emptied.wait()
         except Exception as error:
-            if not (self._started or self._buffer):
+            if not (self.started or self._buffer):
                 raise refuse(error) from None
             self._buffer += self._failed(refuse(error))
+        self._is_whole = True

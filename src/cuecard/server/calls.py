@@ -1,0 +1,64 @@
+"""A session's model calls, a page at a time, each with what changed in its prompt."""
+
+import asyncio
+
+from msgspec.structs import asdict, replace
+from starlette.responses import Response
+
+from cuecard.core.prompts import CallRecord
+from cuecard.core.state import to_json
+from cuecard.prompt.changes import compare, review
+from cuecard.server.endpoints import Endpoint
+from cuecard.server.sessions import NAMES, ONE
+from cuecard.server.visits import Json, Visit
+
+MAX_CALLS = 100
+PAGE_BYTES = 4 * 2**20
+LOOK_BACK = 20  # calls before a page, among which its first ones find the call to compare with
+
+
+async def get_calls(visit: Visit) -> Response:
+    """Model calls of a session: each one's prompt, what changed in it, and what was cached.
+
+    They come oldest first, and each has its number as `call`. A page holds the latest 100, or as
+    many as fit 4 MiB. For the page before, give its first number as `before`.
+    """
+    store, key = visit.runner.session_service, visit.key()
+    found = await store.list_sessions(**key._asdict())
+    total = next((info.calls for info in found if info.user_id == key.user_id), 0)
+    before, limit = visit.count("before"), visit.count("limit", MAX_CALLS, MAX_CALLS) or 0
+    end = total if before is None else min(total, max(0, before - 1))
+    start = max(0, end - limit - LOOK_BACK)
+    calls = await store.get_calls(**key._asdict(), offset=start, limit=end - start)
+    page = await asyncio.to_thread(_page, calls, start, limit)
+    return Response(page, media_type="application/json")
+
+
+def _page(calls: list[CallRecord], skipped: int, limit: int) -> bytes:
+    listed: list[bytes] = []
+    size, reviewed = 0, review(calls)
+    for index in reversed(range(max(0, len(calls) - limit), len(calls))):
+        call, found = calls[index], reviewed[index]
+        if index and not found.against:  # an agent's first call, against the one it follows
+            changes = compare(calls[index - 1].prompt, call.prompt)
+            found = replace(found, against=index, changes=changes)
+        against = found.against and found.against + skipped
+        found = replace(found, call=found.call + skipped, against=against)
+        more = {"prompt": call.prompt.to_json(), "late_lines": found.late}
+        item = to_json(asdict(found) | asdict(call) | more)
+        if (size := size + len(item)) > PAGE_BYTES and listed:
+            break
+        listed.append(item)
+    return b"[%b]" % b",".join(reversed(listed))
+
+
+ENDPOINTS = [
+    Endpoint(
+        "GET",
+        f"{ONE}/calls",
+        "owner",
+        get_calls,
+        gives=list[Json],
+        query=[*NAMES, "before", "limit"],
+    )
+]
