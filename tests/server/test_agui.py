@@ -122,12 +122,12 @@ async def test_an_interrupt_stays_open_until_it_gets_a_valid_answer(ada, effects
     assert effects == []
 
 
-async def test_a_customer_can_move_on_from_an_approval_that_is_the_operators(ada, effects):
+async def test_a_customer_who_asks_again_leaves_the_operators_approval_waiting(owner, ada):
     front = FrontEnd(ada)
-    assert (await front.run('CALL refund {"amount": 5}')).outcome is None
-    assert "refund" not in json.dumps(front.raw)
-    await front.run("never mind")
-    assert (front.messages[-1].content, effects) == ("You said: never mind", [])
+    assert (await front.run('CALL refund {"amount": 900}')).outcome is None
+    refused = await front.run("Any news?")
+    assert (refused.type, refused.code) == ("RUN_ERROR", "409")
+    assert (await owner.get("/sessions/t?user_id=ada"))["approval"]["name"] == "refund"
 
 
 async def test_a_customer_gets_text_only_and_cannot_forge(ada):
@@ -160,6 +160,12 @@ async def test_an_image(ada, model):
     image = ui.ImagePart(source=ui.DataSource(value="AAAA", mime_type="image/png"))
     await FrontEnd(ada).run([ui.TextPart(text="look"), image])
     assert model.requests[0].messages[0].images[0].url == "data:image/png;base64,AAAA"
+
+
+async def test_a_pdf(ada, model):
+    pdf = ui.DocumentPart(source=ui.DataSource(value="AAAA", mime_type="application/pdf"))
+    await FrontEnd(ada).run([ui.TextPart(text="read"), pdf])
+    assert model.requests[0].messages[0].pdfs[0].url == "data:application/pdf;base64,AAAA"
 
 
 async def test_what_the_agent_cannot_use_is_named_and_fails_no_run(owner, model):

@@ -14,7 +14,7 @@ from tests.server.helpers import remember, serving, shop, shop_server, text_of
 async def test_a_session_from_first_turn_to_deletion(owner):
     events = await owner.turn("a b/ü", remember("cart", "tea"))
     kinds = [event["type"] for event in events if event["type"] != "usage"]
-    assert kinds == ["tool_call", "tool_result", "state", "text", "done"]
+    assert kinds == ["tool_call", "state", "tool_result", "text", "done"]
     [info] = await owner.get("/sessions")
     assert (info["id"], info["turns"]) == ("a b/ü", 1)
     assert (await owner.get("/sessions/a b%2Fü"))["state"] == {"cart": "tea"}

@@ -123,11 +123,15 @@ def _content(content: Any) -> str | list[Json]:
 def _part(part: Any) -> Json:
     if part.type == "text":
         return {"type": "text", "text": part.text}
-    if part.type != "image" or part.source.type not in ("data", "url"):
+    is_pdf = part.type == "document" and part.source.mime_type == "application/pdf"
+    if not (is_pdf or part.type == "image") or part.source.type not in ("data", "url"):
         # Not an error: the client sends it again with every later run of its thread.
         return {"type": "text", "text": f"[An attachment ({part.type}) that cannot be read here]"}
     prefix = f"data:{part.source.mime_type};base64," if part.source.type == "data" else ""
-    return {"type": "image_url", "image_url": prefix + part.source.value}
+    url = prefix + part.source.value
+    if is_pdf:
+        return {"type": "file", "file": {"file_data": url}}
+    return {"type": "image_url", "image_url": url}
 
 
 def _encode(*events: ui.BaseEvent) -> bytes:

@@ -2,15 +2,14 @@
 
 from importlib.resources import files
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 from starlette.responses import Response
 
-from cuecard.prompt.changes import compare, review
-from cuecard.runtime import planning
+from cuecard.extensions import planning
 from cuecard.server.endpoints import Endpoint
 from cuecard.server.refusals import Refusal
 from cuecard.server.reloading import Reloader
-from cuecard.server.sessions import ONE, of_user, stored
+from cuecard.server.sessions import ONE, of_session, stored
 from cuecard.server.visits import Json, Visit
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -33,22 +32,6 @@ async def _page(visit: Visit) -> Response:
 PAGE = [Endpoint("GET", path, "public", _page) for path in ("/", "/page/{name}")]
 
 
-async def get_calls(visit: Visit) -> list[Json]:
-    """Each model call of a session: its prompt, what changed in it, and what was cached."""
-    calls = await visit.runner.session_service.get_calls(**visit.key()._asdict())
-    listed = []
-    for before, call, found in zip([None, *calls], calls, review(calls), strict=False):
-        if before and not found.against:  # an agent's first call, against the one it follows
-            changes = compare(before.prompt, call.prompt)
-            found = replace(found, against=found.call - 1, changes=changes)
-        listed.append(
-            asdict(found)
-            | asdict(call)
-            | {"prompt": call.prompt.to_json(), "late_lines": found.late}
-        )
-    return listed
-
-
 def endpoints(source: Reloader) -> list[Endpoint]:
     async def get_agent(visit: Visit) -> Json:
         """The agent's topics and branches, and what is wrong with the latest edit."""
@@ -61,7 +44,7 @@ def endpoints(source: Reloader) -> list[Endpoint]:
             "topics": [
                 {"name": a.name, "description": a.description, "entry": a.entry} for a in agents
             ],
-            "branches": runner.branches,
+            "branches": [asdict(b) | {"source": str(b.source)} for b in runner.branches],
             "state": {key: v.default for agent in agents for key, v in agent.variables.items()},
             "quiet_tools": [planning.TOOL_NAME, *sorted(runner.routing_tools)],
         }
@@ -79,6 +62,5 @@ def endpoints(source: Reloader) -> list[Endpoint]:
 
     return [
         Endpoint("GET", "/agent", "owner", get_agent, gives=Json),
-        of_user("GET", f"{ONE}/calls", "owner", get_calls, gives=list[Json]),
-        of_user("POST", f"{ONE}/scenario", "owner", make_scenario, gives=dict[str, str]),
+        of_session("POST", f"{ONE}/scenario", "owner", make_scenario, gives=dict[str, str]),
     ]

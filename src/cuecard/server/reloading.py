@@ -66,7 +66,7 @@ class Reloader:
 
 def _sources(runner: Runner) -> Iterator[str]:
     for agent in runner.agents.values():
-        for part in (agent, agent.instruction, *agent.tools):
+        for part in (agent, agent.instruction, *agent.guidance_items, *agent.tools):
             source = locate(part) if callable(part) else getattr(part, "source", "")
             if isinstance(source, Location):
                 yield source.file

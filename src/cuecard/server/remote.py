@@ -11,7 +11,6 @@ import msgspec
 
 from cuecard.core.errors import ConfigError, SessionError
 from cuecard.core.events import ApprovalEvent, Event, StateEvent, TextEvent, UsageEvent
-from cuecard.core.files import read_text
 from cuecard.core.functions import settle
 from cuecard.core.messages import Attachment, Usage, UserMessage
 from cuecard.core.prompts import Prompt
@@ -60,7 +59,8 @@ class RemoteConversation:
     async def stream(
         self, text: str, approve: Approver, *, again: bool = False
     ) -> AsyncGenerator[Event, None]:
-        body: dict[str, Any] | None = self._one_off() | _with_files(text, self._files)
+        asked = _with_files(text, self._files) | {"redo": again}
+        body: dict[str, Any] | None = self._one_off() | asked
         spoke, gap = False, ""
         while body:
             waiting = None
@@ -146,13 +146,14 @@ class RemoteConversation:
 
 
 def _with_files(text: str, paths: Sequence[str]) -> dict[str, Any]:
-    parts: list[dict[str, str]] = [{"type": "text", "text": text}]
-    files = []
+    parts: list[dict[str, Any]] = [{"type": "text", "text": text}]
+    files: list[Attachment] = []
     for path in paths:
         from cuecard.context.files import attach
 
-        if images := attach(UserMessage(""), path).images:  # it refuses what cannot be attached
-            parts.append({"type": "image_url", "image_url": images[0].url})
-        else:
-            files.append(Attachment(os.path.basename(path), read_text(path)))
+        attached = attach(UserMessage(""), path)
+        parts += [{"type": "image_url", "image_url": image.url} for image in attached.images]
+        for pdf in attached.pdfs:
+            parts.append({"type": "file", "file": {"file_data": pdf.url, "filename": pdf.name}})
+        files += attached.files
     return {"messages": [{"role": "user", "content": parts}], "files": files}

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from cuecard.core.errors import SessionError
+from cuecard.core.events import BranchEvent, CallEvent, Event
 from cuecard.core.messages import AssistantMessage, Attachment, Message, UserMessage
 from cuecard.core.prompts import Prompt
 from cuecard.runtime.options import RunOptions
@@ -37,6 +38,7 @@ class _Asked(Struct, forbid_unknown_fields=True, kw_only=True):
 class TurnRequest(_Asked):
     approvals: dict[str, bool | Denial] | None = None
     trace: bool = False
+    redo: bool = False  # in place of the last turn
     expect_status: Literal["open", "human"] | None = None  # else the message is refused
 
 
@@ -62,22 +64,34 @@ async def take_turn(visit: Visit, body: TurnRequest) -> EventStream:
 
     The last event is `done`, once the turn is stored, or `error`. An unknown id starts a session.
     """
-    options = body.options() | {"approvals": body.approvals, "trace": body.trace}
+    options = body.options() | RunOptions(
+        approvals=body.approvals, trace=body.trace, redo=body.redo, expect_status=body.expect_status
+    )
+    if body.redo:
+        visit.owner_only("take a turn back")
     messages = visit.vet(body.messages, options)
     if any(message["role"] == "assistant" for message in messages):
         visit.owner_only("put words in the agent's mouth")
     if body.messages:
         options["idempotency_key"] = visit.retry_key(body.messages)
-    if body.expect_status:
-        options["expect_status"] = body.expect_status
     return EventStream(_frames(visit.turn(visit.key(), messages, options)))
 
 
 async def _frames(events: Events) -> Frames:
     async with aclosing(events):
         async for event in events:
-            yield frame(event)
+            yield frame(_as_json(event))
     yield frame({"type": "done"})
+
+
+def _as_json(event: Event) -> object:
+    """In JSON, a source is text: "file:line"."""
+    if isinstance(event, CallEvent):
+        record = asdict(event.record) | {"prompt": event.record.prompt.to_json()}
+        return {"type": event.type, "agent": event.agent, "record": record}
+    if isinstance(event, BranchEvent):
+        return replace(event, branch=replace(event.branch, source=str(event.branch.source)))
+    return event
 
 
 async def list_sessions(visit: Visit) -> list[Json]:

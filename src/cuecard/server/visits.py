@@ -148,6 +148,8 @@ class Visit:
         stored = session.messages if session else ()
         if not stored and not self.customer:
             return messages
+        if said[-1]["role"] != "user":
+            raise Refusal(400, "A session goes on from a user message, not from tool results.")
         answered = max([i + 1 for i, m in enumerate(said) if m["role"] != "user"], default=0)
         # A message that got no answer, as when it was cancelled, is stored all the same.
         unanswered = said[answered:-1]

@@ -161,7 +161,7 @@ function apply(mine, event) {
   } else if (event.type === "call") {
     const prompt = { phase: "reason", tools: [], ...event.record.prompt };
     for (const section of prompt.sections) section.tokens = Math.ceil(new Blob([section.text]).size / 4);
-    mine.chosen = mine.calls.push({ ...event.record, prompt }) - 1;
+    mine.chosen = mine.calls.push({ ...event.record, prompt, call: (mine.calls.at(-1)?.call ?? 0) + 1 }) - 1;
   } else if (event.type === "notice") {
     mine.notes.push({ kind: "warning", text: event.message });
   } else if (event.type === "handover" && event.status === "unavailable") {

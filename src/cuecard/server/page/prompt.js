@@ -27,12 +27,12 @@ export function drawPrompt(view, act) {
     $("calls"),
     view.calls.map((call, index) => {
       const flag = call.error ? "failed" : call.changes?.length ? "changed" : "";
-      return chip(index, `${index + 1} · turn ${call.turn}`, call.prompt.agent, flag);
+      return chip(index, `${call.call} · turn ${call.turn}`, call.prompt.agent, flag);
     }),
     chip(null, "next", view.next.prompt?.agent ?? "call", "next"),
   );
   $("calls").querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest", inline: "center" });
-  fill($("call"), chosen ? madeCall(chosen, view.chosen) : nextCall(view.next));
+  fill($("call"), chosen ? madeCall(chosen) : nextCall(view.next));
 }
 
 function nextCall({ prompt, error }) {
@@ -44,11 +44,11 @@ function nextCall({ prompt, error }) {
   ];
 }
 
-function madeCall(call, index) {
+function madeCall(call) {
   const { prompt, usage } = call;
   const phase = prompt.phase !== "reason" && ` · ${prompt.phase.replace("_", " ")}`;
   return [
-    h("div.heading", h("h2", `Call ${index + 1} · ${prompt.agent}`, phase), h("span", call.model)),
+    h("div.heading", h("h2", `Call ${call.call} · ${prompt.agent}`, phase), h("span", call.model)),
     call.error && h("p.note.error", call.error),
     cache(call, usage),
     call.against && changes(call),
