@@ -2,6 +2,7 @@
 
 import pytest
 
+from cuecard.testing import ScriptedModel
 from tests.testing.project import calls, turn
 
 REPLY = '{"tea": "Sencha", "price": 2.5}'
@@ -192,3 +193,68 @@ def test_the_developers_suffix_reaches_no_agent(project, monkeypatch):
     )
     expect = {"prompt": {"excludes": "pirate"}, "state": {"inner": False}}
     assert project.result(turn(calls("ask"), "Hi", expect=expect)).status == "passed"
+
+
+TYPED = """\
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+
+class Way(Enum):
+    CARD = "card"
+
+@dataclass
+class Line:
+    price: Decimal
+    count: int = 1
+
+def refund(order: str, amount: Decimal, day: date, way: Way, lines: list[Line], fee: int = 3):
+    lines.clear()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "made", "other"),
+    [
+        ("order", 1001, 1002),
+        ("amount", 500, 50),
+        ("amount", 500.0, 500.5),
+        ("amount", "500", "five hundred"),
+        ("day", "2026-01-02", "2026-02-01"),
+        ("way", "card", "cash"),
+        ("lines", [{"price": 2.5}], [{"price": 2.5, "count": 2}]),
+        ("fee", 3, True),
+    ],
+)
+def test_an_argument_matches_whatever_its_type(project, name, made, other):
+    project.write("typed.py", TYPED)
+    project.write("agent.yaml", "tools: typed.py:refund")
+    given = {"order": "1001", "amount": "500.00", "day": "2026-01-02", "way": "card"}
+    refund = calls("refund", **given, lines=[{"price": "2.50"}])
+
+    def status(key, value):
+        expect = {key: {"name": "refund", "with": {name: value}}}
+        return project.result(turn(refund, "Paid", expect=expect)).status
+
+    assert [status("calls", made), status("not_called", made)] == ["passed", "failed"]
+    assert [status("calls", other), status("not_called", other)] == ["failed", "passed"]
+
+
+def test_a_failure_shows_the_nearest_line_and_not_a_long_prompt(project):
+    rules = "".join(f"  Rule {n} is kept.\n" for n in range(100))
+    project.write("agent.yaml", f"instruction: |\n{rules}  Refund within 30 days.")
+    expect = {"prompt": {"contains": "Refund within 14 days."}}
+    text = project.result(turn("Hi", expect=expect)).explanation()
+    assert "The nearest line is: Refund within 30 days." in text
+    for shown in (text, project.result(turn("Hi", expect={"ended": True})).explanation()):
+        assert shown.count("\n") < 15
+
+
+def test_history_comes_before_the_first_turn(project):
+    history = [{"user": "I am Bo."}, {"agent": "Hello, Bo."}]
+    project.scenario(*[{"user": "Who?", "expect": {"topic": "desk"}}] * 2, history=history)
+    model = ScriptedModel(["Bo.", "Still Bo."])
+    assert project.run(mode="live", model=model).ok
+    said = [message.text for message in model.requests[1].messages]
+    assert said == ["I am Bo.", "Hello, Bo.", "Who?", "Bo.", "Who?"]

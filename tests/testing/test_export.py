@@ -7,7 +7,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cuecard import Runner, load_agent
+from cuecard import ApprovalRequiredError, Runner, load_agent
 from cuecard.core.errors import ConfigError, ModelError
 from cuecard.testing import ScriptedModel, call, export_scenario
 from tests.loopback import Call, Loopback, cuecard
@@ -22,7 +22,7 @@ def converse(file, steps, *said, actions=None, state=None, mock=False, **setting
     return runner.session_service
 
 
-def export(project, file, store):
+def export(project, file, store, passes=True):
     async def work():
         (info,) = await store.list_sessions()
         return await export_scenario(store, info, file, folder=project.folder)
@@ -31,7 +31,7 @@ def export(project, file, store):
     text, warning = asyncio.run(work())
     (project.folder / "a.scenario.yaml").write_text(text, encoding="utf-8")
     (result,) = project.run().results
-    assert result.status == "passed", text + result.explanation()
+    assert (result.status == "passed") == passes, text + result.explanation()
     assert project.ran == ran
     return yaml.safe_load(text), warning
 
@@ -75,7 +75,132 @@ def test_a_script_with_actions(project):
     saved, warning = export(project, "orders.agent", store)
     assert not warning
     assert saved["state"] == {"customer_name": "Ada"}
+    assert saved["turns"][0]["mocks"]["find_order"]["returns"]["warehouse_note"] == "Shelf 12"
     assert saved["turns"][1]["expect"]["state"]["refund"] == 42.5
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        (
+            "with order_id = @variables.order_id",
+            'with order_id = "A-2"',
+            '+cancel {"order_id": "A-2',
+        ),
+        ('@variables.status == "packing" and', "", "+tool cancel"),
+        ("total > @variables", "total < @variables", "+Only a person can cancel"),
+        ("| Ask for the order number, then call {!@actions.find}.", "| ", "-Ask for the order"),
+        ("You work at the order desk of", "You are the owner of", "+You are the owner"),
+        ("filter_from_agent: True", "filter_from_agent: False", "Shelf 12"),
+        ("require_user_confirmation: True", "", "confirmation(s) to be asked for"),
+        ("Look up an order by", "Delete an order by", "+tool find: Delete"),
+        ("set @variables.refund = @outputs.refund", "", "-$42.5"),
+        ("@outputs.refund is not None", "@outputs.refund is None", "+topic orders"),
+        (
+            "set @variables.total = @outputs.total",
+            "set @variables.total = @outputs.total\n                run @actions.find_order"
+            '\n                    with order_id = "A-1001"',
+            "+find_order",
+        ),
+    ],
+)
+def test_an_edit_that_breaks_the_conversation_fails_it(project, old, new, shown):
+    project.copy("orders.agent", "orders_actions.yaml")
+    steps = [call("orders"), call("find", order_id="A-1001"), "Packing."]
+    steps += [call("orders"), call("cancel"), "Cancelled."]
+    keys = {"actions": "orders_actions.yaml", "approve": lambda _: True}
+    export(project, "orders.agent", converse("orders.agent", steps, "a", "b", **keys))
+    project.edit("orders.agent", old, new)
+    (result,) = project.run().results
+    assert result.status == "failed", result.error
+    assert shown.lstrip("-") in result.explanation()
+    assert "The prompt in force" not in result.explanation() or "confirm" in shown
+
+
+def test_a_long_prompt_is_written_once_and_only_its_difference_is_shown(project):
+    rules = "".join(f"  Rule {n} is kept.\n" for n in range(100))
+    project.write("agent.yaml", f"instruction: |\n{rules}")
+    export(project, "agent.yaml", converse("agent.yaml", ["Yes."] * 3, *"abc"))
+    assert (project.folder / "a.scenario.yaml").read_text().count("Rule 50") == 1
+    project.edit("agent.yaml", "Rule 50 is kept", "Rule 50 is gone")
+    text = project.run().results[0].explanation()
+    assert "-Rule 50 is kept.\n    +Rule 50 is gone." in text
+    assert text.count("\n") < 25
+    assert project.run(mode="live", model=ScriptedModel(["Yes."] * 3)).ok
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_waiting_approval_is_not_a_yes(project, goes_on):
+    model = ScriptedModel([call("verify"), call("refund", amount=5), "Fine."])
+    runner = Runner(load_agent("agent.yaml"), model=model)
+    with pytest.raises(ApprovalRequiredError):
+        runner.run_sync("Refund", session_id="s")
+    if goes_on:
+        runner.run_sync("Forget it", session_id="s")
+    saved, warning = export(project, "agent.yaml", runner.session_service)
+    assert (saved["turns"][0]["confirm"], warning) == ("wait", "")
+    assert saved["turns"][0]["expect"]["calls"] == ["verify"]
+    project.edit("agent.yaml", ", confirm: true", "")
+    assert not project.run().ok
+    assert project.ran == ["verify"]
+
+
+def test_state_set_between_turns_stays_at_its_turn(project):
+    project.edit("agent.yaml", "{customer?}", "{customer?} {user:tier?}")
+    runner = Runner(load_agent("agent.yaml"), user_id="ada", model=ScriptedModel(["Hi."] * 4))
+    runner.run_sync("a", session_id="s", state={"customer": "Ada"})
+    runner.run_sync("b", session_id="s", state={"customer": "Bo", "verified": True})
+    runner.run_sync("x", session_id="other", state={"user:tier": "gold"})
+    runner.run_sync("c", session_id="s")
+    asyncio.run(runner.session_service.delete_sessions(session_id="other"))
+    saved, _ = export(project, "agent.yaml", runner.session_service)
+    assert [saved["state"], *[turn.get("state") for turn in saved["turns"]]] == [
+        {"customer": "Ada"},
+        None,
+        {"customer": "Bo", "verified": True},
+        {"user:tier": "gold"},
+    ]
+
+
+def test_hooks_that_call_tools_change_answers_and_tell_the_time(project):
+    project.write(
+        "app.py",
+        """\
+        import time
+        from cuecard import Agent, Retry, tool
+
+        helper = Agent("helper", "Help.")
+
+        async def ask(ctx):
+            ctx.state["asked"] = True
+            return await ctx.run(helper, "Well?")
+
+        async def prepare(ctx):
+            ctx.state["tier"] = await ctx.call_tool(tool(lambda: "gold", name="tier"))
+
+        def check(ctx, answer):
+            return Retry("Be kind.") if answer == "No." else f"{answer} Bye."
+
+        agent = Agent(
+            "desk",
+            tools=[ask],
+            before_reasoning=prepare,
+            check_answer=check,
+            guidance=lambda ctx: f"Be brief.\\nIt is {time.perf_counter_ns()}.",
+        )
+        """,
+    )
+    store = converse("app.py", [call("ask"), "Helped.", "No.", "Yes."], "a")
+    saved, warning = export(project, "app.py", store)
+    (turn,) = saved["turns"]
+    assert turn["model"] == [{"call": "ask"}, "No.", "Yes. Bye."]
+    assert turn["mocks"] == {
+        "ask": {"returns": "Helped.", "state": {"asked": True}},
+        "tier": {"returns": "gold"},
+    }
+    assert "differs from run to run" in warning
+    project.edit("app.py", "Be brief.", "Be long.")
+    assert "+Be long." in project.run().results[0].explanation()
 
 
 @pytest.mark.parametrize(("member", "topic"), [(True, "members"), (False, "door")])
@@ -119,12 +244,13 @@ def test_a_run_that_the_user_refused(project):
     assert (turn["confirm"], turn["expect"]["refused"]) == (False, ["look_up"])
 
 
-def test_a_reply_that_never_came_is_pointed_out(project):
+def test_a_reply_that_never_came_is_an_error_in_the_script(project):
     model = ScriptedModel([call("price", tea="sencha"), ModelError("Down.")])
     runner = Runner(load_agent("agent.yaml"), model=model)
     with pytest.raises(ModelError):
-        asyncio.run(runner.run("How much?"))
-    assert "never answered 'How much?'" in export(project, "agent.yaml", runner.session_service)[1]
+        asyncio.run(runner.run("How much?", session_id="s"))
+    (turn,) = export(project, "agent.yaml", runner.session_service)[0]["turns"]
+    assert (turn["model"][1], turn["expect"]["error"]) == ({"error": "Down."}, "Down.")
 
 
 def test_a_session_that_ran_on_mock_actions(project):
@@ -132,7 +258,7 @@ def test_a_session_that_ran_on_mock_actions(project):
     project.edit(
         "orders.agent", "hand_over: @utils.escalate", "hand_over: @connected_subagent.desk"
     )
-    project.edit("orders.agent", "topic person:", "connected_subagent desk:\ntopic person:")
+    project.edit("orders.agent", "subagent person:", "connected_subagent desk:\nsubagent person:")
     steps = [call("orders"), call("find", order_id="A-1"), "Found."]
     steps += [call("person"), call("hand_over"), "From the desk.", "Done."]
     saved, warning = export(
@@ -171,14 +297,15 @@ def test_a_tool_that_ends_the_turn(project, tool, key):
     assert saved["turns"][0]["expect"][key] is True
 
 
-def test_what_an_edited_agent_cannot_repeat_is_left_out_and_said(project):
+def test_an_agent_that_was_edited_since_is_said_to_fail(project):
     store = converse("agent.yaml", ["Hi.", call("transfer_to_billing"), "Sent."], "a", "b")
-    project.edit("agent.yaml", "name: billing", "name: invoices")
-    saved, warning = export(project, "agent.yaml", store)
-    assert len(saved["turns"]) == 1
-    assert "turn 2 does not repeat" in warning
-    project.edit("agent.yaml", "name: desk", "name: other")
-    with pytest.raises(ConfigError, match="cannot be played again"):
+    project.edit("agent.yaml", "You explain invoices.", "You hide invoices.")
+    saved, warning = export(project, "agent.yaml", store, passes=False)
+    assert len(saved["turns"]) == 2
+    assert "does not pass: turn 2" in warning
+    assert "+You hide invoices." in warning
+    project.write("agent.yaml", "name: other")
+    with pytest.raises(ConfigError, match="of the agent 'desk'"):
         export(project, "agent.yaml", store)
 
 
@@ -196,5 +323,6 @@ def test_any_text_survives(project, text):
     export(project, "agent.yaml", store)
     (case,) = read(project.folder / "a.scenario.yaml")
     (turn,) = case.scenario.turns
-    assert (turn.user, turn.model[0].arguments, turn.model[1]) == (f"{text}?", {"tea": text}, text)
+    assert (turn.user, turn.model[0].arguments) == (f"{text}?", {"tea": text})
+    assert turn.model[1] == (text if text.strip() else "")
     assert case.scenario.state == {"k": [text]}

@@ -24,6 +24,12 @@ from tests.testing.project import turn
         ("expect: {reply: {matches: '('}}", "not a regular expression"),
         ("expect: {reply: {schema: {type: text}}}", "not a JSON Schema"),
         ("expect: {reply: {rubric: It is polite.}}", "only a rubric"),
+        ("expect: {max_tokens: 5}", "only a rubric or a limit"),
+        ("expect: {reply: {matches: 'yes|'}}", "matches any text"),
+        ("expect: {reply: {schema: {requierd: [a]}}}", "Did you mean 'required'?"),
+        ("expect: {checks: tools.py}", "file.py:function"),
+        ("expect: {checks: 'tools.py:prise'}", "Did you mean 'price'?"),
+        ("expect: {checks: {function: 'tools.py:price', with: {kilos: 1}}}", "'kilos'"),
         ("expect: {state: {'temp:a': null}}", "gone once its turn is over"),
         ("expect: {not_called: refnud}", "Did you mean 'refund'?"),
         ("expect: {not_called: {name: refund, with: {amonut: 5}}}", "Did you mean 'amount'?"),
@@ -55,6 +61,11 @@ ONE = [turn("Hi", expect={"topic": "desk"})]
         ({"scenarios": [{"name": "a", "turns": ONE}] * 2}, "of its own"),
         ({"scenarios": [{"name": "a"}]}, "expects nothing"),
         ({"turns": [turn({"with": {"a": 1}}, expect={"topic": "desk"})]}, "either 'call'"),
+        ({"turns": ONE, "real": "prise"}, "Did you mean 'price'?"),
+        ({"turns": ONE, "agent": None}, "say which agent"),
+        ({"turns": ONE, "history": [{}]}, "either 'user' or 'agent'"),
+        ({"scenarios": ["a"]}, "Expected a mapping"),
+        ({"scenarios": "a"}, "Expected a list"),
         ({"turns": ONE, "threshold": 80}, "does not fit"),
     ],
 )
@@ -76,13 +87,31 @@ def test_a_file_as_windows_saves_it(project):
 
 
 def test_finding_skips_other_peoples_folders_and_needs_a_file(project):
-    for name in (".git/a", "env/lib/a", "node_modules/a"):
+    for name in (".git/a", "env/lib/a", "node_modules/a", "lib/vendor/a", "out/a", "tests/old"):
         project.write(f"{name}.scenario.yaml", "")
     project.write("env/pyvenv.cfg", "")
+    project.write(".gitignore", "out/\nold.*\n")
     with pytest.raises(ConfigError, match="cuecard init"):
         find([])
     wanted = project.write("tests/deep/a.scenario.yaml", "")
     assert [path.resolve() for path in find([".", wanted])] == [wanted.resolve()]
+    assert [path.name for path in find(["out", "lib/vendor"])] == ["a.scenario.yaml"] * 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "in_turn"),
+    [
+        ({"state": {"stauts": "lost"}}, {}),
+        ({}, {"state": {"stauts": "lost"}}),
+        ({}, {"expect": {"state": {"stauts": None}}}),
+        ({"mocks": {"find_order": {"state": {"stauts": "lost"}}}}, {}),
+    ],
+)
+def test_a_misspelt_variable_of_a_script(project, keys, in_turn):
+    project.copy("orders.agent")
+    step = turn("Hi", expect={"topic": "router"}) | in_turn
+    error = project.result(step, agent="orders.agent", **keys).error
+    assert "no variable 'stauts'. Did you mean 'status'?" in error
 
 
 def test_a_filter_that_matches_nothing_is_an_error(project):

@@ -42,6 +42,7 @@ class Called:
     arguments: Values
     id: str = ""
     routes: bool = False  # it only hands the conversation to another agent
+    delegates: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {show(self.arguments)}" if self.arguments else self.name
@@ -65,6 +66,8 @@ class PlayedTurn:
     topic: str = ""
     state: Values = field(default_factory=dict)
     calls: list[Called] = field(default_factory=list)
+    calls_by_code: list[Called] = field(default_factory=list)  # of hooks, scripts and tools
+    results: list[str] = field(default_factory=list)  # those that a model was given
     refused: list[str] = field(default_factory=list)
     not_started: list[tuple[str, str]] = field(default_factory=list)  # of those, and the reason
     plan: tuple[Todo, ...] = ()

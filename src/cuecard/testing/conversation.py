@@ -1,6 +1,6 @@
 """Plays the turns of one case against the real runtime, and checks what they do."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import aclosing
 from copy import copy, deepcopy
 from typing import Any, NamedTuple
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from cuecard.core import events
 from cuecard.core.errors import AnswerError, ConfigError, CuecardError, ModelError
 from cuecard.core.prompts import CallRecord
-from cuecard.models.base import Model, Reply, Request
+from cuecard.loaders.deps import load_deps
 from cuecard.runtime.runner import Runner
 from cuecard.sessions.memory import InMemorySessionService
 from cuecard.testing import roles
-from cuecard.testing.checks import Exchange, PlayedTurn, Problem, check, check_limits, show
+from cuecard.testing.checks import Called, Exchange, PlayedTurn, Problem, check, check_limits, show
 from cuecard.testing.files import Case
 from cuecard.testing.format import Expect, Said, SimulatedUser, Turn, Values, listed
 from cuecard.testing.replies import Replies, StoppedError
@@ -56,7 +56,8 @@ class Conversation:
 
     async def play(self) -> Outcome:
         """Up to the first turn that fails."""
-        outcome = self.outcome
+        outcome, case = self.outcome, self.case
+        self.deps = await load_deps(case.scenario.deps, self.runner, case.path.parent)
         for number, turn in enumerate(self.case.scenario.turns, 1):
             played = self.played = PlayedTurn(
                 topic=self.played.topic, row=self.case.row, transcript=outcome.transcript
@@ -127,21 +128,19 @@ class Conversation:
         played.steps.append(f"user says {show(text)}")
         options: Any = {
             "suffix": "",  # not the developer's own, from the environment
+            "deps": self.deps,
+            "model": self.replies.model,
             **self.options,
             "session_id": SESSION,
             "state": deepcopy(state) | (self.options.get("state") or {}),
             "trace": True,
-            "approve": self.stand_ins.confirm,
-            "call_model": self._call_model,
-            "call_tool": self.stand_ins.call_tool,
+            "extensions": [*self.options.get("extensions", ()), self.stand_ins],
         }
         earlier = [] if played.transcript else self.case.scenario.history
         messages = [*map(_as_message, earlier), _as_message(Said(user=text))] if earlier else text
         started = self.clock()
         try:
-            async with aclosing(self.runner.stream(messages, **options)) as stream:
-                async for event in stream:
-                    self._watch(event)
+            await self._stream(turn, messages, options)
         except StoppedError:
             raise
         except Exception as error:
@@ -159,6 +158,24 @@ class Conversation:
             played.steps.append(f"{played.topic} says {show(played.reply)}")
         await self._read_session()
 
+    async def _stream(self, turn: Turn, messages: Any, options: Any) -> None:
+        """Only a turn that is to be left waiting pauses for its confirmations."""
+        if "wait" not in listed(turn.confirm):
+            options["approve"] = self.stand_ins.confirm
+        while True:
+            last = None
+            async with aclosing(self.runner.stream(messages, **options)) as stream:
+                async for last in stream:
+                    self._watch(last)
+            paused = last if isinstance(last, events.ApprovalEvent) else None
+            if not paused or (answer := self.stand_ins.confirm(paused)) == "wait":
+                return
+            temp = {k: v for k, v in options["state"].items() if k.startswith("temp:")}
+            messages, options = (
+                None,
+                options | {"state": temp, "approvals": {paused.call_id: answer}},
+            )
+
     async def _read_session(self) -> None:
         runner, played = self.runner, self.played
         status = await runner.status(SESSION)
@@ -168,10 +185,6 @@ class Conversation:
         played.state = dict(session.state) if session else {}
         last = played.prompts[-1].agent if played.prompts else runner.agent.name
         played.topic, played.plan = status.active_agent or last, status.plan
-
-    def _call_model(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        self.replies.hide(self.runner.state)
-        return self.replies.stream(model, request)
 
     def _watch(self, event: events.Event) -> None:
         played = self.played
@@ -185,8 +198,6 @@ class Conversation:
                 played.prompts.append(record.prompt)
                 if self.on_call:
                     self.on_call(record)
-                if not record.error:
-                    self.replies.called(record)
             case events.UsageEvent():
                 self.outcome.model_calls += 1
                 self.outcome.model = self.outcome.model or event.model
@@ -196,13 +207,7 @@ class Conversation:
                 arguments = "" if event.arguments == "{}" else f" {event.arguments}"
                 played.steps.append(f"{event.agent} calls {event.name}{arguments}")
             case events.ToolResultEvent():
-                if event.status in ("denied", "not_started"):
-                    played.calls = [call for call in played.calls if call.id != event.call_id]
-                    played.refused.append(event.name)
-                if event.status == "not_started":
-                    played.not_started.append((event.name, event.result))
-                if not any(call.id == event.call_id and call.routes for call in played.calls):
-                    played.steps.append(f"{event.name} gives {event.result}")
+                self._note_result(event)
             case events.TransferEvent():
                 played.steps.append(f"{event.to} takes over")
             case events.NoticeEvent():
@@ -211,6 +216,19 @@ class Conversation:
                 played.handover = True
             case events.EndEvent():
                 played.ended = True
+
+    def _note_result(self, event: events.ToolResultEvent) -> None:
+        played = self.played
+        call = next((call for call in played.calls if call.id == event.call_id), Called("", {}))
+        if event.status in ("denied", "not_started"):
+            played.calls = [other for other in played.calls if other is not call]
+            played.refused.append(event.name)
+        if event.status == "not_started":
+            played.not_started.append((event.name, event.result))
+        if not call.routes:
+            played.steps.append(f"{event.name} gives {event.result}")
+        if event.status == "done" and not (call.routes or call.delegates or event.parent_call_id):
+            played.results.append(event.result)
 
     async def _score(self, expect: Expect) -> list[Problem]:
         problems, scores = [], self.outcome.scores
@@ -233,13 +251,12 @@ class Conversation:
     async def _ask(self, runner: Runner, question: str) -> Any:
         """These calls go through `replies` too, so that they are recorded and replayed."""
         outcome, answer = self.outcome, None
-        stream = runner.stream(question, suffix="", trace=True, call_model=self.replies.stream)
+        options: Any = {"model": self.replies.model, "call_model": self.options.get("call_model")}
+        stream = runner.stream(question, suffix="", extensions=[self.stand_ins], **options)
         try:
             async with aclosing(stream):
                 async for event in stream:
-                    if isinstance(event, events.CallEvent) and not event.record.error:
-                        self.replies.called(event.record)
-                    elif isinstance(event, events.UsageEvent):
+                    if isinstance(event, events.UsageEvent):
                         outcome.overhead_cost = add_costs(outcome.overhead_cost, event.cost)
                     elif isinstance(event, events.OutputEvent):
                         answer = event.value

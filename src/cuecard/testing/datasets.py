@@ -82,7 +82,7 @@ def _node_of(value: Any, at: Node, typed: bool) -> Node:
     if isinstance(value, list):
         return replace(at, value=[_node_of(item, at, typed) for item in value], keys={}, style="")
     text = "null" if value is None else to_text(value)
-    quoted = isinstance(value, str) and (typed or not _is_literal(text))
+    quoted = isinstance(value, str) and (typed or (text and not _is_literal(text)))
     return replace(at, value=text, keys={}, style='"' if quoted else "")
 
 

@@ -1,22 +1,39 @@
 """Writes a stored conversation as a scenario that passes as it is."""
 
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import yaml
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, SessionError
+from cuecard.core.facts import Ending, Routing
+from cuecard.core.files import Location
+from cuecard.core.prompts import CallRecord
 from cuecard.loaders import PathLike, load_agent
+from cuecard.loaders.document import Document
 from cuecard.loaders.loading import DECLARATIVE, kind_of
+from cuecard.runtime.runner import Runner
+from cuecard.script import ScriptAgent
 from cuecard.sessions.base import SessionInfo, SessionService
-from cuecard.testing.checks import same
-from cuecard.testing.format import ScenarioFile
-from cuecard.testing.guessing import Attempt, Past
-from cuecard.testing.subject import Subject
+from cuecard.testing.files import cases_of
+from cuecard.testing.format import Recorded, ScenarioFile, Turn
+from cuecard.testing.player import Player
+from cuecard.testing.projection import Projection, StoredTurn, split_turns
+from cuecard.testing.recorded import ANY_TEXT, request_of
+from cuecard.testing.replies import Scripted
+from cuecard.testing.results import Outcome
+
+_NO_FACTS = (
+    "This session was stored without its starting state, its changes to the state, the calls that "
+    "hooks and scripts made, and filtered outputs. Add those that the scenario needs."
+)
 
 
 class Export(NamedTuple):
@@ -36,65 +53,141 @@ async def export_scenario(
 
     Paths are relative to `folder`, where the text will be saved. Without one they are absolute.
     """
-    session = await store.get_session(**_key(info))
-    if not (session and session.turns):
+    session = await store.get_session(**info.ids)
+    calls, facts = await store.get_calls(**info.ids), await store.get_facts(**info.ids)
+    if not (session and (stored := split_turns(session.messages, calls, facts))):
         raise SessionError(f"Session '{info.id}' has no turn to export.")
-    agent = load_agent(agent_file, actions=actions, mock_actions=True)
-    subject = Subject(agent, os.fspath(agent_file))
-    past = Past(subject, session, await store.get_calls(**_key(info)))
-    best = await past.best_attempt()
-    if not best.turns:
+    player = Player(agent := load_agent(agent_file, actions=actions, mock_actions=True))
+    if agent.name != info.app_name and not any(
+        c.prompt.agent in player.subject.agents for c in calls
+    ):
         raise ConfigError(
-            f"{agent_file}: session '{session.id}' cannot be played again by this agent: "
-            f"{best.stopped} If the agent was edited since, give its file as it was then."
+            f"{agent_file}: session '{info.id}' is one of the agent '{info.app_name}'."
         )
+    await player.subject.list_tools()
+    runner = Runner(agent, info.app_name, info.user_id, store, Scripted.model)
+    if approval := (await runner.status(info.id)).approval:
+        stored[-1].waiting = approval.call_id
 
-    before, last = past.defaults | best.start, best.turns[-1]
-    changed = {key: value for key, value in best.agreed.items() if not same(value, before.get(key))}
+    warnings = [] if all(one.has_facts for one in stored) else [_NO_FACTS]
+    projections = [Projection(one, player.subject) for one in _playable(stored, warnings)]
+    if not (turns := [projection.turn() for projection in projections]):
+        raise SessionError(f"Session '{info.id}' has no turn that ran to its end.")
+    warnings += [f"In turn {n}, {x}." for n, one in enumerate(projections, 1) for x in one.missing]
+    # A file can connect no agent.
+    connects = isinstance(agent, ScriptAgent) and bool(agent.script.connected)
+    mocked = {name for turn in turns for name in turn.mocks}
     file = ScenarioFile(
         agent=_path(agent_file, folder),
         actions=_path(actions, folder) if actions else None,
-        mock_actions=any(script.connected for script in subject.scripts),  # a file can connect none
+        mock_actions=connects or any(projection.mock_actions for projection in projections),
+        other_tools=sorted(mocked - player.subject.mockable.keys()),
         name=" ".join(session.title.split()) or session.id,
         user_id=session.user_id,
-        state=best.start,
-        turns=[*best.turns[:-1], replace(last, expect=replace(last.expect, state=changed))],
+        state=turns[0].state,
+        history=stored[0].earlier,
+        turns=[replace(turns[0], state={}), *turns[1:]],
     )
+    outcome = await _try(file, player)
+    if outcome.failure:
+        loosened = await _loosen(file, player, calls)
+        if (again := await _try(loosened, player)).status == "passed":
+            warnings.append(f"Text that differs from run to run is written as {ANY_TEXT}.")
+            file, outcome = loosened, again
+    if outcome.status != "passed":
+        warnings.append(f"As it is, it does not pass: {_first_problem(outcome)}")
+    warning = " ".join(warnings)
+    comment = "".join(filter(str.isprintable, " ".join(warning.split())))
+    return Export(f"# {comment}\n{_as_yaml(file)}" if warning else _as_yaml(file), warning)
+
+
+def _playable(stored: Sequence[StoredTurn], warnings: list[str]) -> Iterator[StoredTurn]:
+    with_person = False
+    for number, turn in enumerate(stored, 1):
+        if any(ending.status == "cancelled" for ending in turn.facts_of(Ending)):
+            warnings.append(f"Turn {number} was cut short, so the scenario stops before it.")
+            return
+        if with_person:
+            warnings.append(
+                f"A person took over at turn {number}, so the scenario stops before it."
+            )
+            return
+        yield turn
+        with_person = any(route.kind == "escalate" for route in turn.facts_of(Routing))
+
+
+async def _try(file: ScenarioFile, player: Player, sent: list[CallRecord] | None = None) -> Outcome:
+    """Play the scenario as it will be read."""
+    (case,) = cases_of(Document(_as_yaml(file), "the scenario"), Path("export"))
+    replies = Scripted(player.subject)
+    return await player.play(case, replies=replies, on_call=None if sent is None else sent.append)
+
+
+def _first_problem(outcome: Outcome) -> str:
+    if not outcome.failure:
+        return outcome.error
+    problem = outcome.failure.problems[0]
+    changed = [line for line in problem.diff.split("\n")[2:] if line.startswith(("-", "+"))]
+    got = " ".join(changed[:2]) or problem.got
+    return f"turn {outcome.failure.turn} expects {problem.expected}, and gets: {got:.300}"
+
+
+async def _loosen(file: ScenarioFile, player: Player, calls: Sequence[CallRecord]) -> ScenarioFile:
+    """If the agent is the version that it was, text that differs now is such as the time."""
+    sent: list[CallRecord] = []
+    outcome = await _try(replace(file, turns=[*map(_unchecked, file.turns)]), player, sent)
+    if {call.version for call in sent} != {call.version for call in calls}:
+        return file
+    turns = []
+    for number, turn in enumerate(file.turns, 1):
+        assert turn.recorded
+        now = [request_of(call.prompt).prompt for call in sent if call.turn == number]
+        requests = list(turn.recorded.requests)
+        for index, (request, texts) in enumerate(zip(requests, now, strict=False)):
+            if len(texts) == len(request.prompt):
+                requests[index] = replace(request, prompt=[*map(_common, request.prompt, texts)])
+        # Of an answer that `check_answer` replaced, only the new text was stored.
+        reply = turn.recorded.reply
+        reply = reply and _common(reply, "".join(outcome.replies[number - 1 : number]))
+        turns.append(replace(turn, recorded=replace(turn.recorded, requests=requests, reply=reply)))
+    return replace(file, turns=turns)
+
+
+def _unchecked(turn: Turn) -> Turn:
+    return replace(turn, recorded=Recorded())
+
+
+def _common(then: str, now: str) -> str:
+    """Whole lines, since what did not change today, such as the date, will."""
+    lines = then.split("\n")
+    opcodes = SequenceMatcher(None, lines, now.split("\n"), autojunk=False).get_opcodes()
+    return "\n".join(
+        [
+            "\n".join(lines[a:b]) if tag in ("equal", "delete") else ANY_TEXT
+            for tag, a, b, _, _ in opcodes
+            if tag != "insert"
+        ]
+    )
+
+
+def _as_yaml(file: ScenarioFile) -> str:
     keys = msgspec.to_builtins(file)
     keys = dict(sorted(keys.items(), key=lambda item: (item[0] != "agent", item[0] == "turns")))
-    await subject.list_tools()
-    warning = " ".join(_caveats(past, best))
-    text = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
-    comment = "".join(filter(str.isprintable, " ".join(warning.split())))
-    return Export(f"# {comment}\n{text}" if warning else text, warning)
-
-
-def _caveats(past: Past, best: Attempt) -> Iterator[str]:
-    if best.stopped:
-        yield f"Only the first {len(best.turns)} turn(s) are here: {best.stopped}"
-    for user, _ in past.turns[: len(best.turns)]:
-        if user.turn in past.failed:
-            yield f"The model never answered {user.text!r:.40}, so an empty reply stands in."
-    mocked = {name for turn in best.turns for name in turn.mocks}
-    for name in sorted(mocked - past.subject.mockable.keys()):
-        yield f"To mock '{name}', define it with @tool at the top of the module that calls it."
+    return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
 async def find_agent_file(store: SessionService, info: SessionInfo) -> str:
     """The file, among the sources of a session's prompts, whose agent has the session's name."""
-    calls = await store.get_calls(**_key(info))
-    sources = [s.source.rpartition(":")[0] for call in calls for s in call.prompt.sections]
-    for file in dict.fromkeys([*sources, "agent.yaml"]):
+    sources = [s.source for call in await store.get_calls(**info.ids) for s in call.prompt.sections]
+    # The first release stored a place as the text "file:line".
+    files = [s.file if isinstance(s, Location) else s.rpartition(":")[0] for s in sources]
+    for file in dict.fromkeys([*files, "agent.yaml"]):
         with suppress(ConfigError):
             if kind_of(file) in (*DECLARATIVE, ".agent") and load_agent(file).name == info.app_name:
                 return file
     raise ConfigError(
         f"Session '{info.id}' belongs to the agent '{info.app_name}'. Give its file with --agent."
     )
-
-
-def _key(info: SessionInfo) -> dict[str, Any]:
-    return {"app_name": info.app_name, "user_id": info.user_id, "session_id": info.id}
 
 
 def _path(path: PathLike, folder: PathLike | None) -> str:
@@ -105,8 +198,13 @@ def _path(path: PathLike, folder: PathLike | None) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes each long text once, and then refers to it."""
+
     def ignore_aliases(self, data: object) -> bool:
-        return True
+        return not (isinstance(data, str) and len(data) > 60)
+
+    def represent_data(self, data: object) -> yaml.Node:
+        return super().represent_data(sys.intern(data) if type(data) is str else data)
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, False)

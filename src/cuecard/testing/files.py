@@ -25,7 +25,14 @@ from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, Values,
 from cuecard.testing.plugin import ENDINGS
 from cuecard.testing.scoring import find_function, function_checks
 
-_FILLED = {"user_id", "state", "mocks", "history", "turns"}  # the keys that a dataset's rows fill
+_FILLED = {
+    "user_id",
+    "state",
+    "mocks",
+    "deps",
+    "history",
+    "turns",
+}  # the keys that a dataset's rows fill
 _VENDORED = {"node_modules", "bower_components", "site-packages", "vendor", "vendored", "_vendor"}
 _VENDORED |= {"third_party", "third-party", "thirdparty"}
 _LOOKS_AROUND = re.compile(r"\$|\\[ZzbB]|\(\?[!<=]")
@@ -137,7 +144,10 @@ def load_cases(paths: Sequence[str | os.PathLike[str]] = ()) -> list[Case]:
 
 def read(path: Path, *, update: bool = False) -> list[Case]:
     """The cases of a file, or a `FileError` with everything that is wrong in it."""
-    document = Document.open(path)
+    return cases_of(Document.open(path), path, update=update)
+
+
+def cases_of(document: Document, path: Path, *, update: bool = False) -> list[Case]:
     root = document.root
     file = _only(root, set(root.keys) - _FILLED - {"scenarios"}).read(ScenarioFile)
     several = root["scenarios"].value if "scenarios" in root.keys else []
@@ -160,10 +170,10 @@ def read(path: Path, *, update: bool = False) -> list[Case]:
             node.error("Each scenario needs a 'name' of its own.")
         names.add(name)
         cases += _cases(Case(path, file, replace(head, name=name), node))
-    shared = _only(root, {"state", "mocks"}).read(Scenario) if not file.dataset else None
+    shared = None if file.dataset else _only(root, {"state", "deps"}).read(Scenario)
     document.raise_errors()
-    state = (shared or cases[0].scenario).state if shared or cases else {}
-    snapshots = Case(path, file, Scenario(state=state), root)
+    given = shared or (cases[0].scenario if cases else Scenario())
+    snapshots = Case(path, file, Scenario(state=given.state, deps=given.deps), root)
     unstated = file.snapshots is msgspec.UNSET
     wanted = update or snapshots.beside("snapshots").is_dir() if unstated else file.snapshots
     return [*cases, *([snapshots] if wanted else [])]
@@ -185,7 +195,7 @@ def _cases(head: Case) -> Iterator[Case]:
         shared_node, node = [fill(one, row) if row else one for one in templates]
         shared, filled = shared_node.read(Scenario), node.read(Scenario)
         if len(document.diagnostics) == reported:
-            if all(turn.expect == Expect() for turn in filled.turns):
+            if all(turn.expect == Expect() and not turn.recorded for turn in filled.turns):
                 node.error("This scenario expects nothing. Give one of its turns an 'expect'.")
             for index, turn in enumerate(filled.turns):
                 _check_turn(turn, node["turns"][index])
@@ -204,6 +214,7 @@ def _cases(head: Case) -> Iterator[Case]:
             mocks=shared.mocks | filled.mocks,
             real=[*listed(file.real), *listed(own.real)],
             threshold=own.threshold or file.threshold,
+            deps=shared.deps if filled.deps is None else filled.deps,
             history=filled.history or shared.history,
             turns=filled.turns,
         )

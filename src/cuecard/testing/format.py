@@ -29,15 +29,16 @@ class Mock(_Strict, frozen=True):
 
 
 class ScriptedCall(_Strict, frozen=True):
-    """A tool call that the scripted model makes: by name, or whichever transfers to a topic."""
+    """What a scripted model does: call a tool, call whichever transfers to a topic, or fail."""
 
     call: str = ""
     arguments: Values = field(name="with", default={})
     transfer: str = ""
+    error: str = ""
 
     def __post_init__(self) -> None:
-        if bool(self.call) == bool(self.transfer):
-            raise ValueError("Give either 'call' with a tool's name, or 'transfer' with a topic's.")
+        if [self.call, self.transfer, self.error].count("") != 2:
+            raise ValueError("Give either 'call' with a tool, 'transfer' with a topic, or 'error'.")
 
 
 class ExpectedCall(_Strict, frozen=True):
@@ -112,6 +113,24 @@ class SimulatedUser(_Strict, frozen=True):
     max_turns: Annotated[int, Meta(ge=1, le=100)] = 8
 
 
+class RecordedRequest(_Strict, frozen=True):
+    """What the author's files gave one model call."""
+
+    topic: Text
+    prompt: list[str] = []
+    tools: list[Text] | dict[str, str] = []
+    schema: str | None = None
+
+
+class Recorded(_Strict, frozen=True):
+    """The rest of a real turn. Like `model`, it counts only while the replies are scripted."""
+
+    requests: list[RecordedRequest] = []
+    calls: list[Text | ExpectedCall] | None = None  # those that code made, if they are known
+    results: list[str] | None = None
+    reply: str | None = None
+
+
 Mocks = dict[str, Mock | Annotated[list[Mock], Meta(min_length=1)]]
 Step = str | ScriptedCall | list[str | ScriptedCall]
 
@@ -122,9 +141,10 @@ class Turn(_Strict, frozen=True):
     user: str | SimulatedUser
     state: Values = {}
     mocks: Mocks = {}
-    confirm: bool | list[bool] = []
+    confirm: bool | Literal["wait"] | list[bool | Literal["wait"]] = []
     model: str | ScriptedCall | list[Step] = []
     expect: Expect = Expect()
+    recorded: Recorded | None = None
 
 
 class Said(_Strict, frozen=True):
@@ -148,6 +168,7 @@ class Scenario(_Strict, frozen=True):
     real: Annotated[Texts, Meta(description="Tools that a live model may really run")] = []
     dataset: Annotated[Text, Meta(description="CSV or JSON Lines: one run a row")] | None = None
     threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
+    deps: Annotated[Values | Text | None, Meta(description="Values, or file.py:name")] = None
     history: list[Said] = []
     turns: list[Turn] = []
 

@@ -6,16 +6,22 @@ from functools import cached_property
 from typing import Any
 
 from cuecard.core.prompts import CallRecord
-from cuecard.models.base import Model
+from cuecard.models.base import Model, offline
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.runner import Runner
 from cuecard.testing import roles
 from cuecard.testing.conversation import Cast, Conversation
 from cuecard.testing.files import Case
 from cuecard.testing.names import check_names
-from cuecard.testing.replies import CallModel, Replies
+from cuecard.testing.replies import Replies
 from cuecard.testing.results import Outcome
-from cuecard.testing.subject import Subject, WatchedRunner
+from cuecard.testing.subject import Subject
+
+_OFFLINE = (
+    "The agent's code made a Runner of its own, and a scripted or replayed test calls no real "
+    "model. Use `await ctx.run(agent, ...)`, whose replies then come from 'model:' or the "
+    "recording, or mock the tool that makes the Runner."
+)
 
 
 class Player:
@@ -50,27 +56,28 @@ class Player:
         case: Case,
         *,
         replies: Replies | None = None,  # by default the live model's
-        call_model: CallModel | None = None,  # sees the judge's and the simulated user's calls too
         clock: Callable[[], float] = time.perf_counter,
         on_call: Callable[[CallRecord], object] | None = None,  # each model call of the agent
         **options: Any,  # of `Runner.stream`
     ) -> Outcome:
-        """One run. An expectation that cannot be checked raises a `ConfigError`."""
-        replies = replies or Replies(call_model)
-        cast = self._live if replies.mode == "live" else self._offline
-        conversation = Conversation(self.subject, cast, case, replies, clock, on_call, options)
-        return await conversation.play()
+        """One run. An expectation that cannot be checked raises a `ConfigError`.
+
+        A `call_model` option sees the calls of the judge and the simulated user too.
+        """
+        replies = replies or Replies()
+        conversation = Conversation(
+            self.subject, self._cast, case, replies, clock, on_call, options
+        )
+        token = offline.set(offline.get() if replies.mode == "live" else _OFFLINE)
+        try:
+            return await conversation.play()
+        finally:
+            offline.reset(token)
 
     @cached_property
-    def _live(self) -> Cast:
+    def _cast(self) -> Cast:
         return Cast(
-            WatchedRunner(self.subject.agent, model=self.model),
+            Runner(self.subject.agent, model=self.model),
             Runner(roles.JUDGE, model=self._judge),
             Runner(roles.USER, model=self._user_model),
         )
-
-    @cached_property
-    def _offline(self) -> Cast:
-        model = self.subject.no_model
-        judge, user = Runner(roles.JUDGE, model=model), Runner(roles.USER, model=model)
-        return Cast(self.subject.offline, judge, user)

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
@@ -14,32 +13,39 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.files import place, read_text
-from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult
-from cuecard.core.prompts import CallRecord
+from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
 from cuecard.core.state import to_text
-from cuecard.models.base import Model, Reply, Request
+from cuecard.extensions.base import CallModel, ModelCall, ModelStream
+from cuecard.models.base import ModelSettings, Reply
+from cuecard.testing import first_recordings
 from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import Turn
-from cuecard.testing.replies import Replies, StoppedError
-from cuecard.testing.snapshots import as_text, difference, tool_sections, write_text
+from cuecard.testing.replies import FixedReply, Replies, StoppedError
+from cuecard.testing.snapshots import difference, write_text
 
+VERSION = 2
 _KEY_VARIABLE = re.compile("(KEY|TOKEN|SECRET)$", re.IGNORECASE)
+_KEY_SETTING = re.compile("(key|token|secret|password|authorization)$", re.IGNORECASE)
 _AGAIN = "If the change is meant, record again with --record."
 
 
-class Exchange(Struct, omit_defaults=True):
+class RecordedCall(Struct, omit_defaults=True):
     turn: int
     request: list[str] = []  # lines; of the history, only what the call before did not have
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
+    model: str = ""
+    usage: Usage = Usage()
+    truncated: bool = False
     # So that a replay compacts its history at the same points
     context_window: int | None = None
     overflowed: bool = False  # the model refused the request as too long
 
 
 class Recording(Struct):
+    version: int = 1
     model: str = ""
-    exchanges: list[Exchange] = []
+    exchanges: list[RecordedCall] = []
 
 
 class _Masks:
@@ -76,42 +82,60 @@ def _swap(text: str, pairs: dict[str, str]) -> str:
     return re.sub("|".join(forms), lambda match: pairs[match[0]], text) if found else text
 
 
-class _Tape(Replies):
+class _Requests(Replies):
     """What recording and replaying share: a request, as lines that can be stored."""
 
-    def __init__(self, path: Path, folder: Path) -> None:
-        self.path, self.masks = path, _Masks(folder)
-        self.recording, self.turn = Recording(), 0
-        # Calls whose prompt has not been reported yet: a summary can take several in a row.
-        self.waiting: deque[tuple[Request, Exchange]] = deque()
-        self._history: Sequence[Message] = ()
+    def __init__(self, path: Path, folder: Path, models: Mapping[str, str]) -> None:
+        """`models` has the model that each agent names, whichever one answers for it."""
+        self.path, self._masks, self._models = path, _Masks(folder), models
+        self._recording, self._turn = Recording(VERSION), 0
+        self._histories: dict[str, Sequence[Message]] = {}  # by branch
 
     def begin(self, turn: Turn) -> None:
-        self.turn += 1
-        self.waiting.clear()  # a turn that failed may not have reported its last call
+        self._turn += 1
 
-    def hide(self, state: Mapping[str, Any]) -> None:
-        keys = [key for key in state if key.startswith("temp:")]
-        for key in keys:
-            self.masks.add(key, state[key])
-        if hasattr(state, "temp_reads"):
-            state.temp_reads -= len(keys)
+    def hide(self, values: Mapping[str, Any]) -> None:
+        for key, value in values.items():
+            self._masks.add(key, value)
 
-    def lines(self, request: Request, record: CallRecord) -> list[str]:
-        before = self._history
-        self._history = history = request.messages
+    def _lines(self, call: ModelCall, branch: str) -> list[str]:
+        prompt, before = call.prompt, self._histories.get(branch, ())
+        self._histories[branch] = history = list(call.messages)
         pairs = enumerate(zip(before, history, strict=False))
         known = next((i for i, (a, b) in pairs if a != b), min(len(before), len(history)))
-        # A replay has no model to write its `tool_format` section.
-        told = [section for section in record.prompt.sections if section.name != "tool_format"]
-        parts = [as_text([*told, *tool_sections(record.prompt, request.offered)])]
-        settings = msgspec.to_builtins(request.settings)
-        for name in ("extra", "timeout", "retries"):  # one may hold a key; two change no reply
-            del settings[name]
-        settings["output_schema"] = request.output_schema
-        parts += [f"[{k}] {show(v)}" for k, v in settings.items() if v not in (None, (), [])]
+        parts = [f"[{section.name}]\n{section.redacted().text}\n" for section in prompt.sections]
+        for tool in prompt.specs:
+            takes = f"\n{tool.name} takes {show(tool.parameters)}"
+            text = f"{tool.name}: {tool.description}".rstrip()
+            parts.append(f"[tool]\n{text}{takes if tool.parameters.get('properties') else ''}\n")
+        settings = _without_keys(msgspec.to_builtins(call.settings))
+        settings = {k: v for k, v in settings.items() if k in _SETTINGS and v != _SETTINGS[k]}
+        settings |= {"model": self._models.get(prompt.agent), "output_schema": prompt.output_schema}
+        parts += [
+            f"[{name}] {show(value)}" for name, value in settings.items() if value is not None
+        ]
         parts += map(_said, history[known:])
-        return self.masks.cover("\n".join(parts)).split("\n")
+        return self._masks.cover("\n".join(parts)).split("\n")
+
+
+def _without_keys(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [*map(_without_keys, value)]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: "[key]"
+        if isinstance(item, str) and _KEY_SETTING.search(name)
+        else _without_keys(item)
+        for name, item in value.items()
+    }
+
+
+_SETTINGS = {  # that can change a reply, with their defaults
+    name: default
+    for name, default in _without_keys(msgspec.to_builtins(ModelSettings())).items()
+    if name not in ("timeout", "retries", "cache")
+}
 
 
 def _said(message: Message) -> str:
@@ -123,81 +147,93 @@ def _said(message: Message) -> str:
     return f"[user] {message.text}"
 
 
-class Recorder(_Tape):
-    async def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        exchange = Exchange(self.turn, context_window=model.context_window)
-        pieces, cover = list[str](), self.masks.cover
+class Recorder(_Requests):
+    async def answer(self, call: ModelCall, branch: str, proceed: CallModel) -> ModelStream:
+        model, before = call.model, dict(self._histories)
+        kept = RecordedCall(self._turn, self._lines(call, branch), model=model.name)
+        kept.context_window, pieces, cover = model.context_window, [], self._masks.cover
         try:
-            async with aclosing(model.stream(request)) as stream:
+            async with aclosing(proceed(call)) as stream:
                 async for piece in stream:
                     if isinstance(piece, Reply):
                         calls = [replace(c, arguments=cover(c.arguments)) for c in piece.calls]
-                        exchange.text, exchange.calls = cover("".join(pieces)), tuple(calls)
-                        self.recording.exchanges.append(exchange)
-                        self.waiting.append((request, exchange))
-                    else:
+                        kept.text, kept.calls = cover("".join(pieces)), tuple(calls)
+                        kept.usage, kept.truncated = piece.usage, piece.truncated
+                        self._recording.exchanges.append(kept)
+                        self._recording.model = self._recording.model or model.name
+                    elif isinstance(piece, str):
                         pieces.append(piece)
                     yield piece
         except ContextOverflowError:
-            self.recording.exchanges.append(replace(exchange, overflowed=True))
+            self._recording.exchanges.append(replace(kept, overflowed=True))
+            raise
+        except Exception:  # a fallback model may take over, and a replay has only its call
+            self._histories[branch] = before.get(branch, ())
             raise
 
-    def called(self, record: CallRecord) -> None:
-        request, exchange = self.waiting.popleft()
-        exchange.request = self.lines(request, record)
-        self.recording.model = self.recording.model or record.model
-
     def save(self) -> None:
-        write_text(self.path, msgspec.json.format(to_text(self.recording)) + "\n")
+        write_text(self.path, msgspec.json.format(to_text(self._recording)) + "\n")
 
 
-class Replayer(_Tape):
+class Replayer(_Requests):
     mode = "replay"
+    model: FixedReply
 
-    def __init__(self, path: Path, folder: Path, stand_in: Model) -> None:
-        super().__init__(path, folder)
-        self._stand_in = stand_in
+    def __init__(self, path: Path, folder: Path, models: Mapping[str, str]) -> None:
+        super().__init__(path, folder, models)
         if not path.exists():
             raise ConfigError(f"{place(path)}: there is no such recording. Make it with --record.")
         try:
-            self.recording = msgspec.json.decode(read_text(path), type=Recording)
+            self._recording = msgspec.json.decode(read_text(path), type=Recording)
         except msgspec.DecodeError as error:
             raise ConfigError(
                 f"{place(path)}: is not a recording: {error}. Make it again with --record."
             ) from None
-        self._left = self.recording.exchanges[::-1]
-
-    def _next(self) -> Exchange | None:
-        return self._left[-1] if self._left and self._left[-1].turn == self.turn else None
+        if self._recording.version > VERSION:
+            raise ConfigError(f"{place(path)}: was recorded by a later Cuecard. Upgrade this one.")
+        self.is_first_version = self._recording.version == 1
+        self.model = FixedReply(self._recording.model)
+        # It is never called. As for the live model, an empty reply then gets one more try.
+        self.model.is_local_script = self.is_first_version
+        self._left: list[RecordedCall] = []  # of this turn
 
     def begin(self, turn: Turn) -> None:
         super().begin(turn)
+        self._left = [call for call in self._recording.exchanges if call.turn == self._turn]
         self._set_window()
 
     def _set_window(self) -> None:
-        self._stand_in.context_window = (
-            upcoming.context_window if (upcoming := self._next()) else None
-        )
+        self.model.context_window = self._left[0].context_window if self._left else None
 
-    async def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        if not self._next():
-            raise StoppedError(self._changed(f"one more model call, by {request.agent}"))
-        exchange, uncover = self._left.pop(), self.masks.uncover
+    def answer(self, call: ModelCall, branch: str, proceed: CallModel) -> ModelStream:
+        if not self._left:
+            raise StoppedError(self._changed(f"one more model call, by {call.prompt.agent}"))
+        self._left.remove(kept := self._find(call, branch))
         self._set_window()
-        if exchange.overflowed:
-            raise ContextOverflowError("The request was too long for the recorded model.")
-        self.waiting.append((request, exchange))
-        yield uncover(exchange.text)
-        yield Reply(calls=tuple(replace(c, arguments=uncover(c.arguments)) for c in exchange.calls))
+        uncover = self._masks.uncover
+        calls = tuple([replace(c, arguments=uncover(c.arguments)) for c in kept.calls])
+        end: Reply | ContextOverflowError = (
+            ContextOverflowError("The request was too long for the recorded model.")
+            if kept.overflowed
+            else Reply(calls=calls, usage=kept.usage, truncated=kept.truncated)
+        )
+        model = FixedReply(kept.model or self.model.name, uncover(kept.text), end)
+        return proceed(replace(call, model=model))
 
-    def called(self, record: CallRecord) -> None:
-        request, exchange = self.waiting.popleft()
-        if (now := self.lines(request, record)) != exchange.request:
-            diff = difference(exchange.request, now, "recorded")
-            raise StoppedError(self._changed(f"another request from {record.prompt.agent}", diff))
+    def _find(self, call: ModelCall, branch: str) -> RecordedCall:
+        if self.is_first_version and self._left[0].overflowed:
+            return self._left[0]  # whose request was not kept
+        now = self._lines(call, "" if self.is_first_version else branch)
+        comparable = first_recordings.comparable if self.is_first_version else list
+        # Delegates run side by side, so their calls can come in another order than they did.
+        for kept in self._left if branch else self._left[:1]:
+            if comparable(kept.request) == comparable(now):
+                return kept
+        diff = difference(comparable(self._left[0].request), comparable(now), "recorded")
+        raise StoppedError(self._changed(f"another request from {call.prompt.agent}", diff))
 
     def end(self, played: PlayedTurn) -> Iterator[Problem]:
-        if self._next():
+        if self._left:
             yield self._changed("fewer model calls")
 
     def _changed(self, how: str, diff: str = "") -> Problem:

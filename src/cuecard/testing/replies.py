@@ -1,18 +1,20 @@
 """Where a scenario's model replies come from: its script, or a live model."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any, Literal
 
-from cuecard.core.errors import ConfigError
+from msgspec.structs import replace
+
+from cuecard.core.errors import ConfigError, ModelError
 from cuecard.core.messages import ToolCall
-from cuecard.core.prompts import CallRecord
+from cuecard.core.prompts import Prompt
 from cuecard.core.state import to_text
+from cuecard.extensions.base import CallModel, ModelCall, ModelStream
 from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import ScriptedCall, Turn, listed
+from cuecard.testing.recorded import check_request, check_turn
 from cuecard.testing.subject import Subject
-
-CallModel = Callable[[Model, Request], AsyncGenerator[str | Reply, None]]
 
 
 class StoppedError(ConfigError):
@@ -23,25 +25,35 @@ class StoppedError(ConfigError):
         self.problem = problem
 
 
+class FixedReply(Model):
+    """Answers one call with what a script or a recording holds."""
+
+    is_local_script = True
+
+    def __init__(self, name: str, text: str = "", end: Reply | ModelError | None = None) -> None:
+        self.name, self._text, self._end = name, text, end or Reply()
+
+    async def stream(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+        if isinstance(self._end, ModelError):
+            raise self._end
+        yield self._text
+        yield self._end
+
+
 class Replies:
     """Those of the live model. It serves one run of one scenario."""
 
     mode: Literal["live", "scripted", "replay"] = "live"
-
-    def __init__(self, call_model: CallModel | None = None) -> None:
-        self._call_model = call_model
+    model: Model | None = None  # in place of every agent's own, which may need a key
 
     def begin(self, turn: Turn) -> None:
         pass
 
-    def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        return self._call_model(model, request) if self._call_model else model.stream(request)
+    def answer(self, call: ModelCall, branch: str, proceed: CallModel) -> ModelStream:
+        return proceed(call)
 
-    def called(self, record: CallRecord) -> None:
-        """A call is over, and none of its tools has run yet."""
-
-    def hide(self, state: Mapping[str, Any]) -> None:
-        """Its `temp:` values must reach no file."""
+    def hide(self, values: Mapping[str, Any]) -> None:
+        """These `temp:` values must reach no file."""
 
     def end(self, played: PlayedTurn) -> Iterator[Problem]:
         return iter(())
@@ -49,41 +61,60 @@ class Replies:
 
 class Scripted(Replies):
     mode = "scripted"
+    model = FixedReply("scripted")
 
     def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+        self._subject = subject
 
     def begin(self, turn: Turn) -> None:
-        self.turn, self.steps, self.used = turn, listed(turn.model), 0
+        self._turn, self._steps = turn, listed(turn.model)
+        self._unused = list(range(len(self._steps)))
 
-    async def stream(self, model: Model, request: Request) -> AsyncGenerator[str | Reply, None]:
-        if self.used == len(self.steps):
+    def answer(self, call: ModelCall, branch: str, proceed: CallModel) -> ModelStream:
+        parts = listed(self._steps[self._take_step(call.prompt, branch)])
+        text = "".join([part for part in parts if isinstance(part, str)])
+        calls = [part for part in parts if isinstance(part, ScriptedCall)]
+        if error := next((one.error for one in calls if one.error), None):
+            return proceed(replace(call, model=FixedReply("scripted", end=ModelError(error))))
+        reply = Reply(calls=tuple([self._call(one, call.prompt) for one in calls]))
+        return proceed(replace(call, model=FixedReply("scripted", text, reply)))
+
+    def _take_step(self, prompt: Prompt, branch: str) -> int:
+        if not self._unused:
+            count = len(self._steps)
             got = (
-                f"call {self.used + 1}, by {request.agent}. Add its reply under 'model:', "
+                f"call {count + 1}, by {prompt.agent}. Add its reply under 'model:', "
                 "or run with --live."
             )
-            raise StoppedError(Problem("model", f"{self.used} model call(s)", got))
-        parts = listed(self.steps[self.used])
-        self.used += 1
-        yield "".join([part for part in parts if isinstance(part, str)])
-        calls = [part for part in parts if not isinstance(part, str)]
-        yield Reply(calls=tuple([self._call(call, request) for call in calls]))
+            raise StoppedError(Problem("model", f"{count} model call(s)", got))
+        requests = dict(enumerate(self._turn.recorded.requests if self._turn.recorded else ()))
+        # Delegates run side by side, so their calls can come in another order than they did.
+        own = [i for i in self._unused if i in requests and requests[i].topic == prompt.agent]
+        self._unused.remove(index := own[0] if branch and own else self._unused[0])
+        for problem in (
+            check_request(index + 1, requests[index], prompt) if index in requests else ()
+        ):
+            raise StoppedError(problem)
+        return index
 
-    def _call(self, call: ScriptedCall, request: Request) -> ToolCall:
+    def _call(self, call: ScriptedCall, prompt: Prompt) -> ToolCall:
         if call.call:
             return ToolCall("", call.call, to_text(call.arguments))
-        routes = self.subject.routes(request.agent)
+        routes = self._subject.routes(prompt.agent)
         if call.transfer not in routes:
-            wanted = f"a route from {request.agent} to {call.transfer}"
+            wanted = f"a route from {prompt.agent} to {call.transfer}"
             raise StoppedError(Problem("model", wanted, f"routes to {', '.join(routes) or 'none'}"))
-        return ToolCall("", min(routes[call.transfer], key=request.hidden.__contains__), "{}")
+        return ToolCall("", max(routes[call.transfer], key=prompt.tools.__contains__), "{}")
 
     def end(self, played: PlayedTurn) -> Iterator[Problem]:
         # Otherwise a script would play on after its tool was renamed or its guard closed.
         for name, reason in played.not_started:
-            if name not in listed(self.turn.expect.refused):
+            if name not in listed(self._turn.expect.refused):
                 got = f"{reason}\nIf that is meant, expect 'refused: {name}'."
                 raise StoppedError(Problem("model", f"the call to {name} to run", got))
-        if unused := self.steps[self.used :]:
-            got = f"{self.used}, so this reply was not used: {show(unused[0])}"
-            yield Problem("model", f"{len(self.steps)} model call(s)", got)
+        if self._unused:
+            count, first = len(self._steps), self._steps[self._unused[0]]
+            got = f"{count - len(self._unused)}, so this reply was not used: {show(first)}"
+            yield Problem("model", f"{count} model call(s)", got)
+        if self._turn.recorded:
+            yield from check_turn(self._turn.recorded, played)

@@ -34,6 +34,7 @@ class ScriptedModel(Model):
     """
 
     name = "scripted"
+    is_local_script = True
 
     def __init__(self, steps: Iterable[ScriptStep] = (), *, late_system: bool = False) -> None:
         self.steps: list[ScriptStep] = [steps] if isinstance(steps, str) else list(steps)

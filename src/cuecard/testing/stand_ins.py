@@ -1,12 +1,13 @@
-"""What stands in for tools and for the person who confirms them, in one run of a scenario."""
+"""What stands in for the model, the tools and the person who confirms, in one run of a case."""
 
 from collections import deque
 from collections.abc import Collection, Iterator
 from copy import deepcopy
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from cuecard.core.errors import ToolError
 from cuecard.core.events import ApprovalEvent
+from cuecard.extensions.base import CallModel, CallTool, Extension, ModelCall, ModelStream
 from cuecard.script import ActionTool, outputs_of
 from cuecard.testing.checks import Called, PlayedTurn, Problem
 from cuecard.testing.format import Mock, Mocks, Scenario, Turn, listed
@@ -15,11 +16,13 @@ from cuecard.testing.subject import mock_names
 from cuecard.tools.base import Arguments, Tool, ToolContext
 
 
-class StandIns:
+class StandIns(Extension):
     def __init__(self, scenario: Scenario, replies: Replies) -> None:
         self._scenario, self._replies = scenario, replies
         self._mocks: dict[str, deque[Mock]] = {}
         self._add_mocks(scenario.mocks)
+        # Nobody chose which tools a live model calls, or an edited agent in a recorded turn.
+        self._is_guarded = replies.mode == "live" or any(turn.recorded for turn in scenario.turns)
         self.stopped: StoppedError | None = None
 
     def begin(self, turn: Turn, played: PlayedTurn) -> None:
@@ -31,37 +34,49 @@ class StandIns:
             wanted = f"{len(answers)} confirmation(s) to be asked for"
             yield Problem("confirm", wanted, str(self._asked))
 
-    def confirm(self, approval: ApprovalEvent) -> bool:
+    def confirm(self, approval: ApprovalEvent) -> bool | Literal["wait"]:
         given, self._asked = self._turn.confirm, self._asked + 1
-        if isinstance(given, bool):
+        if not isinstance(given, list):
             return given
         if self._asked > len(given):
             got = f"{approval.name} asks for one. Answer with 'confirm: true' or 'confirm: false'."
             self._stop(Problem("confirm", f"{len(given)} confirmation(s)", got))
         return given[self._asked - 1]
 
-    async def call_tool(self, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
-        self._note(tool, arguments, context)
-        self._replies.hide(context.state)  # a tool can use up a value that a hook has just set
+    def wrap_model(self, ctx: ToolContext, call: ModelCall, proceed: CallModel) -> ModelStream:
+        self._replies.hide(ctx.one_off_values())
+        try:
+            return self._replies.answer(call, ctx.branch, proceed)
+        except StoppedError as stopped:
+            self._stop(stopped.problem)
+
+    async def wrap_tool(
+        self, ctx: ToolContext, tool: Tool, arguments: Arguments, proceed: CallTool
+    ) -> Any:
+        self._note(tool, _copied(arguments), ctx)
+        self._replies.hide(ctx.one_off_values())  # a tool can use up one that a hook has just set
         try:
             if mock := self._mock_for(tool):
-                return self._answer(mock, tool, context)
-            return await tool.run(arguments, context)
+                return self._answer(mock, tool, ctx)
+            return await proceed(tool, arguments, ctx)
         finally:
-            self._replies.hide(context.state)
+            self._replies.hide(ctx.one_off_values())
 
-    def _note(self, tool: Tool, arguments: Arguments, context: ToolContext) -> None:
+    def _note(self, tool: Tool, arguments: Arguments, ctx: ToolContext) -> None:
         calls, name = self._played.calls, tool.name
+        if ctx.parent_call_id:
+            self._played.calls_by_code.append(Called(name, arguments))
         if isinstance(tool, ActionTool):
             name = tool.action.name
         declared = tool.parameters.get("properties", {}).items()
         given = {k: v["default"] for k, v in declared if isinstance(v, dict) and "default" in v}
-        given |= _copied(arguments)
-        outer = next((c for c in calls if c.id == context.call_id.removesuffix(".1")), None)
+        outer = calls[-1] if calls and calls[-1].id == ctx.parent_call_id else None
         if outer and outer.name == name:  # a script's tool and its action are one call
-            outer.arguments.update(given)
+            calls[-1] = Called(name, outer.arguments | arguments, ctx.call_id)
         else:
-            calls.append(Called(name, given, context.call_id, tool.spec.routes))
+            calls.append(
+                Called(name, given | arguments, ctx.call_id, tool.spec.routes, tool.delegates)
+            )
 
     def _add_mocks(self, mocks: Mocks) -> None:
         for name, given in mocks.items():
@@ -78,12 +93,12 @@ class StandIns:
         if early := [name for turn in self._scenario.turns for name in turn.mocks if name in names]:
             got = f"a call to {early[0]}, which only a later turn mocks"
             self._stop(Problem("mocks", "a mock for this turn", got))
-        if self._replies.mode == "live" and not (tool.read_only or self._is_real(names)):
+        if self._is_guarded and not (tool.read_only or self._is_real(names)):
             got = (
                 f"a call to {tool.name}, which was not run. Give it a mock, list it under 'real', "
                 "or mark the tool read_only."
             )
-            self._stop(Problem("mocks", "no live call to a tool that can change things", got))
+            self._stop(Problem("mocks", "no call to a tool that can change things", got))
         return None
 
     def _is_real(self, names: Collection[str]) -> bool:

@@ -21,6 +21,7 @@ from cuecard.testing.player import Player
 from cuecard.testing.recording import Recorder, Replayer
 from cuecard.testing.replies import Replies, Scripted
 from cuecard.testing.results import Coverage, Failure, Outcome, Report, Result
+from cuecard.testing.topics import topic_prompts
 
 Mode = Literal["offline", "live", "record", "replay"]
 ModelChoice = str | Model | None
@@ -108,7 +109,6 @@ class Suite:
                 if type(error) is not ConfigError:
                     raise
                 raise ConfigError(f"{root['agent'].where}: {error}") from None
-            player.subject.folder = Path(os.path.abspath(setup.agent)).parent
             self._players[setup] = player
         return self._players[setup]
 
@@ -131,14 +131,13 @@ class Suite:
         return "replay" if not scripted and _recording(case).exists() else "scripted"
 
     async def _run_snapshots(self, case: Case, player: Player, result: Result) -> None:
-        subject = player.subject
+        agent, scenario = player.subject.agent, case.scenario
         async with self._slots:
-            prompts = await subject.prompts(case.scenario.state)
-        texts = {
-            (topic, phase): snapshots.as_text([*prompt.sections, *subject.conditions(topic)])
-            for (topic, phase), prompt in prompts.items()
-        }
-        problems = list(snapshots.compare(case.beside("snapshots"), texts, update=self.update))
+            topics = await topic_prompts(
+                agent, _agent_file(case), scenario.state, scenario.deps, case.path.parent
+            )
+        folder = case.beside("snapshots")
+        problems, result.notes = snapshots.check_snapshots(folder, topics, update=self.update)
         result.runs, result.passes = 1, int(self.update or not problems)
         if self.update:
             result.notes += [f"updated {problem.expected}" for problem in problems]
@@ -166,7 +165,6 @@ class Suite:
             try:
                 return await player.play(case, replies=replies)
             finally:
-                player.subject.no_model.context_window = None  # which a replay sets
                 self._done += 1
                 self.on_progress(self._done, self._total)
 
@@ -184,12 +182,11 @@ def _agent_file(case: Case) -> str:
 
 
 def _replies(case: Case, player: Player, mode: str) -> Replies:
-    subject = player.subject
-    if mode == "record":
-        return Recorder(_recording(case), subject.folder)
-    if mode == "replay":
-        return Replayer(_recording(case), subject.folder, subject.no_model)
-    return Replies() if mode == "live" else Scripted(subject)
+    if mode in ("live", "scripted"):
+        return Replies() if mode == "live" else Scripted(player.subject)
+    folder = Path(os.path.abspath(_agent_file(case))).parent
+    kind = Recorder if mode == "record" else Replayer
+    return kind(_recording(case), folder, player.subject.models)
 
 
 def _recording(case: Case) -> Path:
@@ -206,6 +203,8 @@ def _note_unchecked(case: Case, result: Result) -> None:
     if scripted and (count := sum([len(listed(e.reply and e.reply.rubric)) for e in expects])):
         result.notes.append(f"{count} rubric(s) not judged, since the replies are scripted")
         left = [replace(e, reply=e.reply and replace(e.reply, rubric=[])) for e in left]
+    if any(turn.recorded for turn in case.scenario.turns):
+        return
     if all(expect in (Expect(), Expect(reply=ReplyCheck())) for expect in left):
         raise ConfigError(
             f"{case.where}: only a rubric or a limit is expected, and that needs a live model. "

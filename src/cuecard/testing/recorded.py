@@ -1,0 +1,89 @@
+"""Holds a scripted turn to what was recorded when its replies were really given."""
+
+import re
+from collections.abc import Iterator
+
+from cuecard.core.prompts import NOT_STORED, Prompt, Section
+from cuecard.testing.checks import Called, PlayedTurn, Problem, as_called, show
+from cuecard.testing.format import Recorded, RecordedRequest
+from cuecard.testing.snapshots import difference
+
+ANY_TEXT = "[...]"
+_WILDCARD = re.compile(f"{re.escape(ANY_TEXT)}|{re.escape(NOT_STORED)}")
+_MEANT = f"If that is meant, edit 'recorded' or delete it. There, {ANY_TEXT} stands for any text."
+
+
+def request_of(prompt: Prompt) -> RecordedRequest:
+    """What the agent's author decides of a model call. Cuecard's own words change with releases."""
+    tools = {
+        spec.name: f"{spec.description}\n{show(spec.parameters)}".strip()
+        if spec.parameters.get("properties")
+        else spec.description
+        for spec in prompt.specs
+    }
+    return RecordedRequest(
+        topic=prompt.agent,
+        prompt=[section.redacted().text for section in prompt.sections if _is_authors(section)],
+        tools=tools or list(prompt.tools),
+        schema=prompt.output_schema and show(prompt.output_schema),
+    )
+
+
+def _is_authors(section: Section) -> bool:
+    built_in = str(section.source).startswith("cuecard/")
+    return not (built_in or section.name in ("suffix", "tool_format", "tools", "plan"))
+
+
+def check_request(number: int, recorded: RecordedRequest, prompt: Prompt) -> Iterator[Problem]:
+    now = request_of(prompt)
+    if isinstance(recorded.tools, list):  # only their names are known
+        now = RecordedRequest(
+            now.topic, now.prompt, list(now.tools), recorded.schema and now.schema
+        )
+    what = f"what model call {number} was sent"
+    return _compare("requests", what, _request_lines(recorded), _request_lines(now))
+
+
+def _request_lines(request: RecordedRequest) -> list[str]:
+    tools = request.tools if isinstance(request.tools, dict) else dict.fromkeys(request.tools, "")
+    parts = [f"topic {request.topic}", *request.prompt]
+    parts += [f"tool {name}: {text}".removesuffix(": ") for name, text in sorted(tools.items())]
+    return "\n".join([*parts, *filter(None, [request.schema])]).split("\n")
+
+
+def check_turn(recorded: Recorded, played: PlayedTurn) -> Iterator[Problem]:
+    if recorded.calls is not None:
+        wanted = [
+            f"{call} {ANY_TEXT}" if isinstance(given, str) else _call_line(call)
+            for given, call in zip(recorded.calls, as_called(recorded.calls), strict=True)
+        ]
+        made = [*map(_call_line, played.calls_by_code)]
+        yield from _compare("calls", "the calls that code made", wanted, made)
+    if recorded.results is not None:  # calls that run side by side can end in any order
+        then, now = sorted(recorded.results), sorted(played.results)
+        yield from _compare("results", "the tools' results", then, now)
+    if recorded.reply is not None:
+        then, now = recorded.reply.strip().split("\n"), played.reply.strip().split("\n")
+        yield from _compare("reply", "the reply", then, now)
+
+
+def _call_line(call: Called) -> str:
+    return f"{call.name} {show(dict(sorted(call.arguments.items())))}"
+
+
+def _compare(key: str, what: str, then: list[str], now: list[str]) -> Iterator[Problem]:
+    if not _matches("\n".join(then), "\n".join(now)):
+        diff = difference(then, now, "recorded")
+        yield Problem(f"recorded.{key}", f"{what}, as recorded", f"a difference. {_MEANT}", diff)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    first, *rest = _WILDCARD.split(pattern)
+    if not (rest and text.startswith(first)):
+        return pattern == text
+    at = len(first)
+    for part in rest[:-1]:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return text[at:].endswith(rest[-1])
