@@ -33,15 +33,9 @@ from cuecard.script.values import SYSTEM_VARIABLES, convert, fits, type_of
 
 UTILS = ("transition", "setVariables", "escalate", "end_session")
 # The platform reads or fills these, whether or not the script does.
-PLATFORM_VARIABLES = [
-    "EndUserId",
-    "RoutableId",
-    "ContactId",
-    "EndUserLanguage",
-    "ChannelType",
-    "VerifiedCustomerId",
-    "VoiceCallId",
-]
+PLATFORM_VARIABLES = str.split("""
+    EndUserId RoutableId ContactId EndUserLanguage ChannelType VerifiedCustomerId VoiceCallId
+""")
 
 _VALUES = ("variables", "outputs", "system_variables", "knowledge", "actions")
 _NO_OUTPUTS = Action("", 0)  # under a utility or a delegation

@@ -10,111 +10,23 @@ from cuecard.script.source import Source, quote
 from cuecard.script.tree import Declaration, Topic
 from cuecard.script.values import TYPES
 
-SCHEMES = [
-    "flow",
-    "apex",
-    "prompt",
-    "api",
-    "apexRest",
-    "auraEnabled",
-    "cdpMlPrediction",
-    "createCatalogItemRequest",
-    "decisionTableAction",
-    "executeIntegrationProcedure",
-    "expressionSet",
-    "externalConnector",
-    "externalService",
-    "generatePromptResponse",
-    "integrationProcedureAction",
-    "mcpTool",
-    "platformMcpTool",
-    "namedQuery",
-    "placeholder",
-    "quickAction",
-    "retriever",
-    "runExpressionSet",
-    "serviceCatalog",
-    "slack",
-    "standardInvocableAction",
-]
-AGENT_TYPES = [
-    "AgentforceServiceAgent",
-    "AgentforceEmployeeAgent",
-    "EinsteinSDR",
-    "SalesEinsteinCoach",
-    "ServicePlanner",
-    "BankingServiceAgent",
-    "AppDevAgent",
-    "CustomAgent",
-    "LightningAppBuilder",
-    "SalesCanvasAgent",
-    "ScaleAgent",
-    "ThirdPartyA2AAgent",
-]
-LOCALES = [
-    "af",
-    "ar",
-    "bg",
-    "bn",
-    "bs",
-    "ca",
-    "cs",
-    "da",
-    "de",
-    "el",
-    "en_AU",
-    "en_GB",
-    "en_US",
-    "es",
-    "es_MX",
-    "et",
-    "fa",
-    "fi",
-    "fr",
-    "fr_CA",
-    "gu",
-    "hi",
-    "hr",
-    "hu",
-    "hy",
-    "in",
-    "is",
-    "it",
-    "iw",
-    "ja",
-    "kk",
-    "kn",
-    "ko",
-    "lt",
-    "lv",
-    "mi",
-    "mk",
-    "ml",
-    "mr",
-    "ms",
-    "nl_BE",
-    "nl_NL",
-    "no",
-    "pa",
-    "pl",
-    "pt_BR",
-    "pt_PT",
-    "ro",
-    "ru",
-    "sk",
-    "sr",
-    "sv",
-    "ta",
-    "te",
-    "th",
-    "tl",
-    "tr",
-    "uk",
-    "ur",
-    "vi",
-    "zh_CN",
-    "zh_TW",
-]
+SCHEMES = str.split("""
+    flow apex prompt api apexRest auraEnabled cdpMlPrediction createCatalogItemRequest
+    decisionTableAction executeIntegrationProcedure expressionSet externalConnector
+    externalService generatePromptResponse integrationProcedureAction mcpTool platformMcpTool
+    namedQuery placeholder quickAction retriever runExpressionSet serviceCatalog slack
+    standardInvocableAction
+""")
+AGENT_TYPES = str.split("""
+    AgentforceServiceAgent AgentforceEmployeeAgent EinsteinSDR SalesEinsteinCoach ServicePlanner
+    BankingServiceAgent AppDevAgent CustomAgent LightningAppBuilder SalesCanvasAgent ScaleAgent
+    ThirdPartyA2AAgent
+""")
+LOCALES = str.split("""
+    af ar bg bn bs ca cs da de el en_AU en_GB en_US es es_MX et fa fi fr fr_CA gu hi hr hu hy in
+    is it iw ja kk kn ko lt lv mi mk ml mr ms nl_BE nl_NL no pa pl pt_BR pt_PT ro ru sk sr sv ta
+    te th tl tr uk ur vi zh_CN zh_TW
+""")
 SOURCES = ("MessagingSession", "MessagingEndUser", "VoiceCall")
 
 _FIELDS = ("Id", "MessagingEndUserId", "EndUserLanguage", "ChannelType", "ContactId")
