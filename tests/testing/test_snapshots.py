@@ -80,3 +80,66 @@ def test_a_line_or_a_guard_that_this_state_does_not_show_is_kept_too(project, ol
     assert project.run(update=True).ok
     project.edit("orders.agent", old, new)
     assert new in project.run().results[0].explanation()
+
+
+OLD_AGENT = '''\
+from cuecard import Agent, tool
+
+@tool(when=lambda ctx: True)
+def find(order: int, full: bool = False):
+    """Look it up.
+
+    Args:
+        full: With its items.
+
+    Returns:
+        The order.
+    """
+
+says = {"memory": lambda _: "Likes tea.", "guidance": lambda _: "Smile."}
+agent = Agent("old", "Serve {name}.", tools=[find], **says)
+'''
+# As the first release wrote it.
+VERSION_1 = """\
+[preset]
+Agent Name: old
+
+Be accurate and concise. Never invent facts or tool results; say so when you do not know. If a \
+request is unclear, ask one short question.
+
+[tools]
+Use your tools when they help: find.
+
+[preset]
+Extra instructions:
+
+[instruction]
+Serve {name}.
+
+[guidance]
+Smile.
+
+[preset]
+## Memory
+
+[memory]
+Likes tea.
+
+[tool]
+find: Look it up.
+find takes {"type": "object", "properties": {"order": {"type": "integer"}, "full": {"type": "bo\
+olean", "default": false, "description": "With its items."}}, "required": ["order"], "additiona\
+lProperties": false}
+"""
+
+
+@pytest.mark.parametrize("word", ["Serve", "Smile", "Likes", "Look", "items", "False"])
+def test_a_snapshot_of_version_1_passes_until_something_changes(project, word):
+    project.write("old.py", OLD_AGENT)
+    path = project.write("snapshots/a/old.reason.prompt.txt", VERSION_1)
+    project.scenario(agent="old.py", snapshots=True)
+    run = project.run()
+    assert run.ok and "--update" in run.results[0].notes[0]
+    project.edit("old.py", word, "True")
+    assert not project.run().ok and path.read_text() == VERSION_1
+    assert project.run(update=True).ok and project.run().results[0].notes == []

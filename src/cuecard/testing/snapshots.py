@@ -9,8 +9,8 @@ from zlib import crc32
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import place, read_text
 from cuecard.core.prompts import Section
-from cuecard.prompt.contents import inline
 from cuecard.testing.checks import Problem
+from cuecard.testing.old_snapshots import in_version_1
 from cuecard.testing.topics import TopicPrompt
 
 SUFFIX = ".prompt.txt"
@@ -34,7 +34,7 @@ def check_snapshots(
         then, topic = read_text(path) if path.exists() else None, wanted.get(path)
         now = _FIRST_LINE + _as_text(topic.contents()) if topic else None
         if topic and then is not None and not (update or then.startswith(_FIRST_LINE)):
-            now, notes = _in_version_1(topic, then), [_OLD_FORMAT]
+            now, notes = in_version_1(topic, then), [_OLD_FORMAT]
         if then == now:
             continue
         if update and now is None:
@@ -53,22 +53,6 @@ def check_snapshots(
 def _as_text(sections: Iterable[Section]) -> str:
     """Without sources, whose line numbers would change with every edit above them."""
     return re.sub("\r\n?", "\n", "\n".join([f"[{s.name}]\n{s.text}\n" for s in sections]))
-
-
-def _in_version_1(topic: TopicPrompt, kept: str) -> str:
-    """The part that version 1 covered, as it wrote it."""
-    sections = list(topic.prompt.sections)
-    for tool in topic.tools:
-        name = tool.name + " (withheld)" * (tool.name not in topic.prompt.tools)
-        takes = f"\n{tool.name} takes {inline(tool.parameters)}"
-        text = f"{name}: {tool.description}".rstrip()
-        sections.append(Section("tool", "", text + takes * bool(tool.parameters.get("properties"))))
-    sections += [section for section in topic.unsent if section.name in ("conditional", "guard")]
-    # It had movable sections among the fixed ones, so only the order within each kind counts.
-    movable = {f"[{s.name}]\n{s.text}\n" for s in sections if s.moves != "never"}
-    old, new = (re.split(r"\n(?=\[\w+\]\n)", text) for text in (kept, _as_text(sections)))
-    same = sorted(old, key=movable.__contains__) == sorted(new, key=movable.__contains__)
-    return kept if same else _as_text(sections)
 
 
 def difference(then: Sequence[str], now: Sequence[str], kept_as: str) -> str:
