@@ -12,10 +12,10 @@ import pytest
 
 from cuecard import SystemPromptConfig, ToolContext
 from cuecard.context import McpError, McpPromptManager, McpServers
-from cuecard.context.base import Parts
 from cuecard.context.mcp import connection, disconnect
 from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.messages import Attachment
+from cuecard.extensions.base import Parts
 from cuecard.testing import call
 from tests.context.helpers import Run, write
 

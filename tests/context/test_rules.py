@@ -1,13 +1,15 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cuecard import Agent, Runner, Tool, tool
-from cuecard.context import Rules, scanning
+from cuecard.context import Rules, globs, scanning
+from cuecard.core import watching
 from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.testing import ScriptedModel, call
 from tests.context.helpers import Run, told, write
@@ -291,7 +293,7 @@ async def test_nothing_comes_in_from_outside_the_project(project, monkeypatch):
     [
         ("---\nglobs: *.ts\nBody", "bad.md:1: the front matter is never closed"),
         ("---\ndescription: x\nalwaysApply: often\n---\nBody", "bad.md:3: alwaysApply must be"),
-        ("---\n\npaths: ['a', 'b'\n---\nBody", "bad.md:3: a bracket"),
+        ("---\n\npaths: ['a', 'b'\n---\nBody", "bad.md:3: these patterns cannot be used: a bracket"),
         ("---\npaths: a\nwhat is this\n---\nBody", "bad.md:3: front matter lines"),
         ("---\npaths: '{1..99999}'\n---\nBody", "bad.md:2: these patterns"),
         ("Caf\xe9".encode("latin-1"), "bad.md: is not UTF-8"),
@@ -358,4 +360,75 @@ def test_an_agent_that_uses_none_of_this_imports_none_of_it():
         "print([m for m in sys.modules if m.startswith(('cuecard.context.', 'mcp', 'wcmatch'))])"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout == "['cuecard.context.base']\n", done.stderr
+    assert done.stdout == "[]\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("written", "path", "other"),
+    [
+        ("app/[locale]/**/*.tsx", "app/[locale]/page.tsx", "app/x/page.tsx"),
+        (r"app/\[locale\]/**/*.tsx", "app/[locale]/page.tsx", "app/l/page.tsx"),
+        ("app/(auth)/[...slug]/*", "app/(auth)/[...slug]/a.ts", "app/auth/a.ts"),
+        ("app/**/*.(ts|tsx)", "app/page.tsx", "app/page.js"),
+        ("*.+(ts|tsx)", "a/page.tsx", "page.js"),
+        ("*.[jt]s", "a.js", "a.cs"),
+        ("*.{ts, tsx}", "a.tsx", "a.js"),
+        ("*.{ts}", "a.ts", "a.js"),
+        ("src/**.ts", "src/a/b.ts", "lib/b.ts"),
+        (".ts, .tsx", "src/a.tsx", "a.js"),
+        ("*.ts *.py", "a.py", "a.js"),
+        ("*.ts;*.py|*.go", "a.go", "a.js"),
+        ("my docs/*.md", "my docs/a.md", "docs/a.md"),
+        ("**/*, !*.md", "a.py", "a.md"),
+    ],
+)
+def test_globs_as_people_write_them(tmp_path, written, path, other):
+    patterns = globs.split_patterns(written)
+    assert (globs.matcher(patterns)(path), globs.matcher(patterns)(other)) == (True, False)
+    assert not globs.matches_everything(patterns)
+    assert not any(globs.why_never(pattern, tmp_path) for pattern in patterns)
+
+
+@pytest.mark.parametrize("written", [r".*\.ts$", "../lib/*", "*.[ts,tsx]", "all files", "python"])
+async def test_a_glob_that_will_not_match_gets_a_warning(project, written):
+    write(project, {".cursor/rules/a.mdc": f"---\nglobs: {written}\n---\nRule."})
+    [notice] = (await in_project("ok").say()).notices
+    assert notice.startswith(".cursor/rules/a.mdc:2: the pattern")
+
+
+async def test_copilots_files_and_a_rule_for_everything(project):
+    files = {
+        ".github/copilot-instructions.md": "One.",
+        ".github/instructions/all.instructions.md": "---\napplyTo: '**'\n---\nTwo.",
+        ".github/instructions/py.instructions.md": "---\napplyTo: '**/*.py'\n---\nScoped.",
+        ".github/instructions/release.instructions.md": "Asked for.",
+        ".github/instructions/README.md": "No rule.",
+        ".cursor/rules/all.mdc": "---\nglobs: **/*\nalwaysApply: false\n---\nThree.",
+    }
+    write(project, files)
+    run = in_project()
+    assert {s.text for s in await run.sections("rule")} == {"One.", "Two.", "Three."}
+    assert (await run.sections("rules"))[-1].text == "- release: release"
+    assert {"Scoped.", "Asked for."} < {s.text for s in Rules.of_project().conditional()}
+
+
+async def test_no_import_or_link_brings_a_private_file(project):
+    files = {".env": "KEY=hunter2", ".gitignore": "notes.txt", "notes.txt": "hunter2"}
+    write(project, files | {"AGENTS.md": "@.env\n@notes.txt\nBe kind."})
+    (project / "CLAUDE.md").symlink_to(".env")
+    run = await in_project("ok").say()
+    assert "hunter2" not in run.prompts[0]
+    assert len(run.notices) == 3
+
+
+async def test_many_rules_are_looked_at_once_a_second_and_not_for_each_call(project, monkeypatch):
+    write(project, {f".claude/rules/{n}.md": f"Rule {n}." for n in range(100)})
+    now, looks, stamp = [0.0], [], watching._stamp
+    monkeypatch.setattr(watching, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    run = await (await in_project(*["ok"] * 4).say()).say()
+    monkeypatch.setattr(watching, "_stamp", lambda path: looks.append(path) or stamp(path))
+    await run.say()
+    assert looks == []
+    write(project, {".claude/rules/7.md": "Edited."})
+    now[0] += 1.1
+    assert "Edited." in (await run.say()).prompts[-1]

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Meta, Struct
 
+from cuecard.core import yaml_reader
 from cuecard.core.files import FileError
-from cuecard.loaders import document
-from cuecard.loaders.document import Document
+from cuecard.core.yaml_reader import Document
 from cuecard.loaders.format import AgentFile
 
 
@@ -27,7 +27,7 @@ class Order(Struct):
 @pytest.fixture(params=["fast", "pure"])
 def either_parser(request, monkeypatch):
     if request.param == "pure":
-        monkeypatch.setattr(document, "_Parser", yaml.BaseLoader)
+        monkeypatch.setattr(yaml_reader, "_Parser", yaml.BaseLoader)
 
 
 def problems(text, kind=Order):
@@ -122,3 +122,22 @@ PIECES += [": ", "\n", "\n  ", "- ", "[", "]", "{", "}", ",", "&a ", "*a", "<<",
 def test_any_text_gives_an_agent_file_or_diagnostics(text):
     with suppress(FileError):
         assert isinstance(Document(text, "f").read(AgentFile), AgentFile)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["é", "it's", '"q"', "a\\b", "😀", "\t", "x" * 30]), max_size=5)
+    ),
+    st.sampled_from(["|", ">", "'", '"', None]),
+    st.sampled_from([20, 200]),
+    st.booleans(),
+)
+def test_each_line_of_a_text_knows_the_line_that_it_begins_on(rows, style, width, unicode):
+    text = "\n".join([" ".join([f"w{n}w", *row]) if row else "" for n, row in enumerate(rows)])
+    written = yaml.dump(
+        {"a": "æ😀", "b": text}, default_style=style, width=width, allow_unicode=unicode
+    )
+    node, lines = Document(written, "f").root["b"], written.split("\n")
+    for row, line in zip(text.split("\n"), node.lines, strict=True):
+        assert row.partition(" ")[0] in lines[line - 1]

@@ -12,6 +12,7 @@ from cuecard.core.files import FileError
 from cuecard.loaders import agent_schema, check_file
 from cuecard.loaders.format import AgentFile
 from cuecard.loaders.loading import read_actions
+from cuecard.testing import ScriptedModel
 from tests.loopback import Call, Loopback
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -49,7 +50,11 @@ def errors(path):
 
 def test_the_keys_are_the_parameters_of_agent():
     parameters = {field.name for field in dataclasses.fields(Agent)}
-    assert set(AgentFile.__struct_fields__) == parameters - {"source", "branches"}
+    assert set(AgentFile.__struct_fields__) == parameters - {
+        "source",
+        "branches",
+        "fingerprint",
+    } | {"template"}
 
 
 @pytest.mark.parametrize(
@@ -61,16 +66,16 @@ def test_the_keys_are_the_parameters_of_agent():
         ("a.md", "---\nname: a\n---\n\n\nHi {name}.\n", 6),
         ("a.md", "---\ninstruction: {preset: minimal}\n---\nHi {name}.", 4),
         ("a.md", "---\n---\nHi {name}.", 3),
+        ("a.txt", "\nHi {name}.", 2),
         ("my files/a.MD", "Hi {name}.", 1),
     ],
 )
 @pytest.mark.parametrize("windows", [False, True])
 async def test_an_instruction_knows_its_line(write, name, text, line, windows):
-    write(name, text)
-    if windows:
-        Path(name).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    saved = text.replace("\n", "\r\n").encode("utf-8-sig") if windows else text.encode()
+    Path(write(name, "")).write_bytes(saved)
     section = await instruction(name, state={"name": "Zoë"})
-    assert (section.text, section.source) == ("Hi Zoë.", f"{name}:{line}")
+    assert (section.text, str(section.source)) == ("Hi Zoë.", f"{name}:{line}")
     assert load_agent(name).name == "a"
 
 
@@ -82,7 +87,7 @@ async def test_replace_is_exact_and_a_function_is_called(write):
     section = await instruction(
         write("b.yaml", "instruction: code.py:greeting"), state={"name": "Al"}
     )
-    assert (section.text, section.source) == ("Greet Al.", "code.py:12")
+    assert (section.text, str(section.source)) == ("Greet Al.", "code.py:12")
     prose = "Explain code.py:greeting"
     assert (await instruction(write("c.yaml", f"instruction: {prose}"))).text == prose
 
@@ -101,7 +106,7 @@ async def test_paths_are_relative_to_each_file(write):
     )
     runner = Runner(load_agent(root))
     assert list(runner.agents) == ["root", "clerk", "helper", "inline", "expert"]
-    assert runner.agents["inline"].source == "team/root.yaml:2"
+    assert str(runner.agents["inline"].source) == "team/root.yaml:2"
     assert {"ask_expert", "total"} & {*(await runner.explain()).tools} == {"ask_expert"}
     assert "total" in (await runner.explain(state={"staff": True})).tools
     assert "Be brief." in (await runner.explain(agent="clerk")).text
@@ -194,7 +199,7 @@ def test_all_errors_come_in_one_pass(write):
         ("a.yaml", "Just prose.", "Expected a mapping"),
         ("a.yaml", "instruction: {replace: x}\nplanning: true", "no place for planning"),
         ("a.yaml", "variables: {n: {type: integer, default: many}}", "cannot take 'many'"),
-        ("a.txt", "Hi", "is no agent file"),
+        ("a.rst", "Hi", "is no agent file"),
         ("a.py", "x = 1", "defines no Agent"),
         ("a.py", "def f(:", "a.py:1:1: error: SyntaxError"),
         ("a.py", "raise SystemExit(3)", "SystemExit: 3"),
@@ -238,3 +243,62 @@ def test_a_setting_that_is_ignored_is_logged(write, caplog):
 def test_actions_that_are_no_mapping(write):
     with pytest.raises(ConfigError, match="ACTIONS must map"):
         load_agent(write("a.agent", "start_agent a:"), actions=write("acts.py", "ACTIONS = 3"))
+
+
+async def test_guidance_is_text_a_file_or_a_function_and_each_line_knows_its_place(write):
+    write("code.py", CODE)
+    write("texts/tone.md", "Be warm,\n{name}.\n")
+    text = """
+        instruction: "@texts/tone.md"
+        placement: leading
+        guidance:
+          - >
+            One that is
+            folded.
+
+            For {name}.
+          - code.py:greeting
+    """
+    agent = load_agent(write("a.yaml", text))
+    prompt = await Runner(agent).explain(state={"name": "Al"})
+    lines = [
+        (line, str(section.source_at(index)))
+        for section in prompt.sections
+        if section.name in ("instruction", "guidance")
+        for index, line in enumerate(section.text.split("\n"))
+    ]
+    assert lines == [
+        ("Be warm,", "texts/tone.md:1"),
+        ("Al.", "texts/tone.md:2"),
+        ("One that is folded.", "a.yaml:5"),
+        ("For Al.", "a.yaml:8"),
+        ("Greet Al.", "code.py:12"),
+    ]
+    assert agent.placement == "leading"
+
+
+def test_a_file_of_credentials_is_no_instruction(write):
+    write("secrets.txt", "hunter2")
+    assert "credentials" in errors(write("a.yaml", "instruction: '@secrets.txt'"))[0]
+
+
+async def test_extensions_an_input_check_and_deps(write):
+    code = """
+        from dataclasses import dataclass
+        from cuecard.extensions.base import Extension
+
+        @dataclass
+        class Shop:
+            name: str
+        class Sign(Extension):
+            async def contribute(self, ctx, parts):
+                parts.add("sign", f"Sign as {ctx.deps.name}.")
+        def screen(ctx, text):
+            return "Not that." if "secret" in text else None
+    """
+    write("code.py", code)
+    text = "extensions: code.py:Sign\ndeps_type: code.py:Shop\ncheck_input: code.py:screen"
+    runner = Runner(load_agent(write("a.yaml", text)), model=ScriptedModel([]))
+    deps = runner.deps_from({"name": "Fernleaf"})
+    assert "Sign as Fernleaf." in (await runner.explain(deps=deps)).text
+    assert await runner.run("A secret?", deps=deps) == "Not that."

@@ -47,7 +47,7 @@ HOLDERS = {
 def test_a_limit_holds_in_any_mix(outer, inner, limit):
     held = HOLDERS[inner]("Inner", LIMITS[limit])
     if (outer, inner) == ("model", "TypedDict"):  # the only kind that a model can hold on 3.11
-        held = typing_extensions.TypedDict("Inner", {"it": LIMITS[limit]})
+        held = typing_extensions.TypedDict("Inner", {"it": LIMITS[limit]})  # noqa: UP013
     kind = HOLDERS[outer]("Outer", list[held] | None)
 
     def refund(order: kind): ...

@@ -4,33 +4,13 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import Location, place, read_text
-from cuecard.core.front_matter import split_front_matter
+from cuecard.core.front_matter import Field, loose_fields, split_front_matter
 
 MAX_DOCUMENT = 2**20  # characters
 MAX_FRONT_MATTER = 16_000
-_KEY = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
 _FLAGS = {"": None, "true": True, "yes": True, "false": False, "no": False}
-_STRINGS_ONLY = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-
-
-class Field(NamedTuple):
-    """One key's value. Much front matter is not valid YAML, so each is read on its own."""
-
-    raw: str
-    line: int
-
-    @property
-    def text(self) -> str:
-        """The value on one line: what YAML makes of it if that is text, or else as written."""
-        try:
-            value = yaml.load(f"value: {self.raw}", _STRINGS_ONLY)["value"]
-        except (yaml.YAMLError, RecursionError):
-            value = None
-        return " ".join((value if isinstance(value, str) else self.raw).split())
 
 
 class Document(NamedTuple):
@@ -72,20 +52,5 @@ def read_document(path: Path) -> Document:
         raise ConfigError(
             f"{place(path, 1)}: the front matter is over {MAX_FRONT_MATTER:,} characters."
         )
-    return Document(path, _fields(path, head), body.rstrip(), line)
-
-
-def _fields(path: Path, head: str) -> dict[str, Field]:
-    fields: dict[str, Field] = {}
-    key = ""
-    for number, line in enumerate(head.split("\n"), 1):
-        if not line.strip() or line.startswith("#"):
-            continue
-        if match := _KEY.match(line):
-            key = _plain(match[1])
-            fields[key] = Field(match[2].strip(), number)
-        elif key and (line[0].isspace() or line[0] in "-]"):
-            fields[key] = fields[key]._replace(raw=f"{fields[key].raw}\n{line}")
-        else:
-            raise ConfigError(f"{place(path, number)}: front matter lines read 'key: value'.")
-    return fields
+    fields = {_plain(key): field for key, field in loose_fields(head, place(path)).items()}
+    return Document(path, fields, body.rstrip(), line)

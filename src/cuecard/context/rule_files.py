@@ -1,4 +1,4 @@
-"""Finds and reads rule files, as people write them for AGENTS.md, Claude Code and Cursor."""
+"""Finds and reads the rule files of AGENTS.md, Claude Code, Cursor and Copilot."""
 
 import os
 import re
@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wcmatch import glob
-
+from cuecard.context import globs
 from cuecard.context.documents import Document
 from cuecard.context.scanning import AGENT_FOLDERS, Scan, real
 from cuecard.core.errors import ConfigError, did_you_mean
@@ -18,9 +17,8 @@ from cuecard.core.prompts import Section
 PROJECT_FILES = ("agents.md", "claude.md", "claude.local.md", ".cursorrules")
 MAX_IMPORTS = 1000  # in one file
 MAX_IMPORT_DEPTH = 5
+_COPILOT_ENDING = ".instructions.md"
 _GLOB_KEYS = ("globs", "paths", "applyto")
-_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.NEGATE | glob.NEGATEALL
-_PATTERN = re.compile(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^,\n])+")  # a comma in braces parts nothing
 _IMPORT = re.compile(  # code is matched first, so that an @ in it is passed over
     r"^[ \t]*+(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ \t]*+(?P=fence)|\Z)|`[^`\n]*`"
     r"|(?<![^\s(])@(?P<path>(?:\\ |[^\s`])++)",
@@ -45,8 +43,12 @@ def project_rules(scan: Scan, folder: Path, *, under: str = "") -> list[Rule]:
     """The rules that a folder of a project holds. `under` is its path, if it is not the root."""
     listed = scan.children(folder) + scan.children(folder / ".claude")
     files = [path for name in PROJECT_FILES for path in listed if path.name.lower() == name]
+    github = scan.children(folder / ".github")
+    files += [path for path in github if path.name.lower() == "copilot-instructions.md"]
     for name in AGENT_FOLDERS:
         files += _markdown(scan.files(folder / name / "rules"))
+    scoped = scan.files(folder / ".github" / "instructions")
+    files += [path for path in scoped if path.name.lower().endswith(_COPILOT_ENDING)]
     return _read_all(scan, files, folder, under)
 
 
@@ -77,47 +79,41 @@ def _rule(scan: Scan, base: Path, under: str, document: Document) -> Rule:
             scan.problems.append(f"{document.at(key)}: '{key}' has no effect.{hint}")
     always = document.flag("alwaysApply")
     keys = [key for key in _GLOB_KEYS if key in fields and not always]
-    patterns = [pattern for key in keys for pattern in _patterns(document, key)]
-    if always is None:  # Cursor applies a rule only when told to. Claude Code applies it anyway.
-        always = not (fields and path.suffix.lower() == ".mdc")
+    at = document.at(keys[0]) if keys else Location.of(path)
+    try:
+        patterns = [pattern for key in keys for pattern in _patterns(scan, document, key, base)]
+        if globs.matches_everything(patterns):
+            always, patterns = True, []
+        matches = globs.matcher(patterns or ["**"]) if patterns or under else None
+    except ValueError as error:
+        raise ConfigError(f"{at}: these patterns cannot be used: {error}.") from None
+    is_copilots = ".github" in path.parts and path.name.lower().endswith(_COPILOT_ENDING)
+    if always is None:  # Claude Code applies a rule anyway, and the others only when told to
+        always = not (is_copilots or (fields and path.suffix.lower() == ".mdc"))
     name = path.parent.name if path.stem.upper() == "RULE" else path.stem
+    name = name.removesuffix(".instructions")
     sections = tuple(_sections(scan, document, {real(path)}))
     rule = partial(Rule, str(path), name, sections=sections, base=base)
 
     if patterns or (under and always):
         matching = f" matching {', '.join(patterns)}" if patterns else ""
         inside = f" in {under}/" if under else ""
-        at = document.at(keys[0]) if patterns else Location.of(path)
         heading = Section("rule", at, f"## Rules for files{matching}{inside}")
-        return rule(always=False, heading=heading, matches=_matcher(patterns or ["**"], at))
+        return rule(always=False, heading=heading, matches=matches)
     entry = None
-    if not always and (description := document.text("description")):
+    if not always and (description := document.text("description") or name * is_copilots):
         entry = Section("rules", document.at("description"), f"- {name}: {description}")
     return rule(
         always=always, heading=Section("rule", Location.of(path), f"## Rule: {name}"), entry=entry
     )
 
 
-def _patterns(document: Document, key: str) -> list[str]:
-    """A YAML list or a comma list, quoted or not. To YAML, a bare `*.ts` is a broken alias."""
-    text = re.sub(r"(?m)(?:^|\s)#.*|^[ \t]*-[ \t]|[\"']|\A[|>]-?$", "", document.fields[key].raw)
-    text = text.strip()
-    if text.count("[") != text.count("]") or text.count("{") != text.count("}"):
-        raise ConfigError(f"{document.at(key)}: a bracket in these patterns is not closed.")
-    if text.startswith("[") and text.endswith("]"):
-        text = text[1:-1]
-    found = [pattern.strip().replace("\\", "/") for pattern in _PATTERN.findall(text)]
-    return [pattern for pattern in found if pattern not in ("", "null", "~")]
-
-
-def _matcher(patterns: list[str], at: Location) -> Callable[[str], bool]:
-    """A pattern with no slash holds at any depth, and one for a folder holds for its files."""
-    bare = [re.sub(r"^(!?)\.?/|/$", r"\1", pattern) for pattern in patterns]
-    try:
-        both = [*bare, *[f"{pattern}/**" for pattern in bare]]
-        return glob.compile(both, flags=_FLAGS | glob.IGNORECASE | glob.FORCEUNIX).match
-    except Exception as error:  # wcmatch has no public class for its limits
-        raise ConfigError(f"{at}: these patterns cannot be used: {error}.") from None
+def _patterns(scan: Scan, document: Document, key: str, base: Path) -> list[str]:
+    patterns = globs.split_patterns(document.fields[key].raw)
+    for pattern in patterns:
+        if why := globs.why_never(pattern, base):
+            scan.problems.append(f"{document.at(key)}: the pattern '{pattern:.80}' {why}.")
+    return patterns
 
 
 def _sections(scan: Scan, document: Document, seen: set[Path], depth: int = 0) -> list[Section]:

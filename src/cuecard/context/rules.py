@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -97,11 +98,28 @@ def _relative(paths: set[Path], base: Path) -> list[str]:
     return [path.as_posix() if path.name else "*" for path in inside]
 
 
-def _rules(origin: _Named | _Project, ctx: ToolContext, folders: list[Path]) -> Iterator[Rule]:
+def _rules(origin: _Named | _Project, ctx: ToolContext, folders: list[Path]) -> list[Rule]:
+    found = []
     for watched in origin.watched(folders):
         rules, problems = watched.get()
         report_once(ctx, "rule", problems)
-        yield from rules
+        found += rules
+    return found
+
+
+class _Index:
+    """What each model call needs of some rules, worked out once."""
+
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.rules = rules
+        self.always = _unique(section for r in rules if r.always for section in r.sections)
+        self.entries = list(_unique(rule.entry for rule in rules if rule.entry).values())
+        self.by_key = {rule.key: (rank, rule) for rank, rule in enumerate(rules)}
+        self.by_name: dict[str, list[Rule]] = {}
+        for rule in rules:
+            self.by_name.setdefault(rule.name, []).append(rule)
+        parts = [(rule.heading, rule.entry, *rule.sections) for rule in rules]
+        self.texts = tuple([section.text for each in parts for section in each if section])
 
 
 class Rules(Extension):
@@ -116,51 +134,56 @@ class Rules(Extension):
                 self._origins.append(_NamedProject(real(path), {real(path), Path.cwd()}))
             else:
                 self._origins.append(_Named(path))
+        self._index = lru_cache(maxsize=16)(_Index)
         self._load = tool(self.load_rule, paths=(), read_only=True)
 
     @classmethod
     def of_project(cls, root: str | os.PathLike[str] = ".") -> Self:
         """The rules in a project's usual places, after those of the repository around it."""
-        rules, chain = cls(), up_to_repository(root)
-        rules._origins += [_Project(folder, {chain[0]}) for folder in reversed(chain)]
+        rules, folders = cls(), up_to_repository(root)
+        rules._origins += [_Project(folder, {folders[0]}) for folder in reversed(folders)]
         return rules
+
+    def _at_the_top(self) -> tuple[Rule, ...]:
+        """Those that are known before any subfolder is touched."""
+        return tuple(chain(*[w.get()[0] for origin in self._origins for w in origin.watched([])]))
 
     def conditional(self) -> list[Section]:
         """The text of the rules that join a prompt only once they are needed."""
-        rules = [r for origin in self._origins for w in origin.watched([]) for r in w.get()[0]]
-        return [s for rule in rules if not rule.always for s in (rule.heading, *rule.sections)]
+        rules = [rule for rule in self._at_the_top() if not rule.always]
+        return [section for rule in rules for section in (rule.heading, *rule.sections)]
 
-    def _known(self, ctx: ToolContext) -> list[Rule]:
+    def fingerprint(self) -> tuple[str, ...]:
+        return self._index(self._at_the_top()).texts
+
+    def _known(self, ctx: ToolContext) -> "_Index":
         folders = [Path(folder) for folder in ctx.notes.get("rule_folders", ())]
-        return [rule for origin in self._origins for rule in _rules(origin, ctx, folders)]
+        return self._index(tuple(chain(*[_rules(each, ctx, folders) for each in self._origins])))
 
     async def contribute(self, ctx: ToolContext, parts: Parts) -> None:
-        rules, joined = self._known(ctx), _joined(ctx)
-        always = _unique(section for rule in rules if rule.always for section in rule.sections)
-        parts.rules += always.values()
-        mentioned, shown = mentions(ctx), set[tuple[str, str]]()
-        for rule in rules:
-            if rule.name in mentioned:
+        known = self._known(ctx)
+        parts.rules += known.always.values()
+        for name in mentions(ctx):
+            for rule in known.by_name.get(name, ()):
                 _join(ctx, rule)
-            if rule.key not in joined:
-                continue
+        shown = set[tuple[str, str]]()
+        for _, rule in sorted([known.by_key[key] for key in _joined(ctx) if key in known.by_key]):
             # The same words for other paths are another rule.
             scope = rule.heading.text if rule.matches else ""
             fresh = [
                 section
                 for text, section in _unique(rule.sections).items()
-                if text not in always and (scope, text) not in shown
+                if text not in known.always and (scope, text) not in shown
             ]
             shown.update([(scope, section.text) for section in fresh])
             parts.context += [rule.heading, *fresh] if fresh else []
-        offered = _unique(rule.entry for rule in rules if rule.entry).values()
-        if offered:
-            parts.rules += _ON_REQUEST, *offered
+        if known.entries:
+            parts.rules += _ON_REQUEST, *known.entries
             parts.tools.append(self._load)
 
     async def load_rule(self, name: str, ctx: ToolContext) -> str:
         """Add one of the listed rules to your instructions."""
-        offered = [rule for rule in self._known(ctx) if rule.entry]
+        offered = [rule for rule in self._known(ctx).rules if rule.entry]
         if name not in (names := [rule.name for rule in offered]):
             raise ToolError(f"there is no rule '{name}'.{did_you_mean(name, names)}")
         for rule in offered:

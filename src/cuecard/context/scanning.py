@@ -8,9 +8,11 @@ from typing import Generic, TypeVar
 from cuecard.context.documents import Document, read_document
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import place
+from cuecard.core.private_files import PrivateFiles
+from cuecard.core.watching import Watcher
 
 T = TypeVar("T")
-AGENT_FOLDERS = (".cuecard", ".agents", ".claude", ".cursor")
+AGENT_FOLDERS = (".cuecard", ".agents", ".claude", ".cursor", ".github")
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
@@ -45,37 +47,29 @@ def up_to_repository(root: str | os.PathLike[str]) -> list[Path]:
     return chain[: top + 1]
 
 
-def _stamp(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
-
-
 class Scan:
     """One reading of some files: all that it looked at, and what it could not use."""
 
     def __init__(self, bounds: Sequence[Path]) -> None:
         self.problems: list[str] = []
         self._bounds = [real(bound) for bound in bounds]
-        self._stamps: dict[str, tuple[int, ...] | None] = {}
-
-    def is_stale(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        self.watcher = Watcher()
+        self._private: dict[Path, PrivateFiles] = {}
 
     def exists(self, path: Path) -> bool:
-        return self._stamps.setdefault(str(path), _stamp(str(path))) is not None
+        return self.watcher.add(path)
 
     def within(self, path: Path) -> bool:
         target = real(path)
         return not self._bounds or any(target.is_relative_to(bound) for bound in self._bounds)
 
     def why_private(self, path: Path) -> str | None:
-        from cuecard.core.private_files import why_private
-
         around = [bound for bound in self._bounds if real(path).is_relative_to(bound)]
-        return why_private(path, max(around, key=lambda b: len(b.parts))) if around else None
+        if not around:
+            return None
+        if (root := max(around, key=lambda bound: len(bound.parts))) not in self._private:
+            self._private[root] = PrivateFiles(root)
+        return self._private[root].why(path)
 
     def _admits(self, path: Path) -> bool:
         if not self.exists(path):
@@ -136,7 +130,7 @@ class Scan:
 
 
 class Watched(Generic[T]):
-    """What `build` makes of some files. While they stay the same it costs one `stat` for each."""
+    """What `build` makes of some files. It is made again when one of them changes."""
 
     def __init__(self, build: Callable[[Scan], T], *bounds: Path) -> None:
         self._build, self._bounds = build, bounds
@@ -144,7 +138,7 @@ class Watched(Generic[T]):
 
     def get(self) -> tuple[T, list[str]]:
         """The value, which is the same object until a file changes, and the problems met."""
-        if (last := self._last) is None or last[1].is_stale():
+        if (last := self._last) is None or last[1].watcher.has_changed():
             scan = Scan(self._bounds)
             last = self._last = self._build(scan), scan
         return last[0], last[1].problems

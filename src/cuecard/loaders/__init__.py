@@ -19,7 +19,7 @@ def load_agent(
     mock_actions: bool = False,
     connected: "Mapping[str, Agent] | None" = None,
 ) -> "Agent":
-    """The agent in a `.yaml`, `.md` or `.agent` file, or at `file.py:name`.
+    """The agent in a `.yaml`, `.md`, `.txt` or `.agent` file, or at `file.py:name`.
 
     The rest is for scripts. `actions` binds their actions: a mapping, a Python file, or a YAML
     file of canned outputs. `mock_actions` gives the others sample outputs. `connected` names the
@@ -34,11 +34,14 @@ def load_agent(
     return agent
 
 
-def check_file(path: PathLike) -> "Report":
-    """All that is wrong in an agent file. Its Python files are imported; no model is called."""
+def check_file(path: PathLike, *, run_python: bool = False) -> "Report":
+    """All that is wrong in an agent file. No model is called and no server is started.
+
+    The Python files that it names are only read, unless `run_python` is true or it is one itself.
+    """
     from cuecard.loaders.checking import check
 
-    return check(os.fspath(path))
+    return check(os.fspath(path), run_python)
 
 
 def agent_schema() -> dict[str, Any]:

@@ -38,7 +38,7 @@ async def load_deps(
     if suffix == ".json":
         return runner.deps_from(_from_json(read_text(path), path))
     if suffix in (".yaml", ".yml"):
-        from cuecard.loaders.document import Document
+        from cuecard.core.yaml_reader import Document
 
         return runner.deps_from(Document.open(path).read(dict[str, Any]))
     # Without what was given, which may hold a password.

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from cuecard.context.mcp.config import ServerEntry
+from cuecard.core.prompts import Placement
 from cuecard.models.base import ModelSettings
 
 
@@ -45,29 +47,13 @@ class VariableEntry(_Keys):
     default: Any = None
 
 
-class ServerEntry(_Keys):
-    """An MCP server: a command, which starts in this file's folder, or a URL."""
-
-    command: str = ""
-    args: list[str] = []
-    env: dict[str, str] = {}
-    cwd: str = ""
-    url: str = ""
-    headers: dict[str, str] = {}
-    type: Annotated[str, _doc("stdio or http; the other keys imply it.")] = ""
-    description: str = ""
-    disabled: bool = False
-    instructions: Annotated[bool, _doc("Add the server's own instructions to the prompt.")] = False
-    confirm: Annotated[bool, _doc("Each call of its tools needs approval.")] = False
-    prefix: Annotated[bool, _doc("Begin its tools' names with its own.")] = False
-
-
 class AgentFile(_Keys):
     """A Cuecard agent. Paths are relative to this file."""
 
     name: Annotated[str, _doc("By default, the file's name without its ending.")] = ""
     instruction: Annotated[
-        str | Instruction | None, _doc("Text with {placeholders}, file.py:function, or a mapping.")
+        str | Instruction | None,
+        _doc("Text with {placeholders}, @file, file.py:function, or a mapping."),
     ] = None
     description: Annotated[str, _doc("Tells other agents when to hand over to this one.")] = ""
     model: Annotated[str | None, _doc("PROVIDER:NAME, or local.")] = None
@@ -89,7 +75,14 @@ class AgentFile(_Keys):
         str | dict[str, str | ServerEntry] | None,
         _doc("The usual mcpServers mapping, or a JSON file with one."),
     ] = None
-    guidance: Annotated[str | None, _doc("file.py:function; adds text before each call.")] = None
+    guidance: Annotated[
+        str | list[str], _doc("What differs between sessions or changes in one. Like instruction.")
+    ] = []
+    placement: Annotated[Placement | None, _doc("The message that guidance is sent in.")] = None
+    template: Annotated[bool, _doc("False sends braces in this agent's text as they are.")] = True
+    extensions: Annotated[str | list[str], _doc("Each file.py:name of an Extension.")] = []
+    deps_type: Annotated[str | None, _doc("file.py:Name; what --deps is read as.")] = None
+    check_input: Annotated[str | None, _doc("file.py:function; sees each message first.")] = None
     variables: Annotated[dict[str, VariableEntry], _doc("State keys with types and defaults.")] = {}
     settings: ModelSettings | None = None
     fallback_model: Annotated[str | None, _doc("Takes over in an outage.")] = None

@@ -4,21 +4,18 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
-from cuecard.core.errors import ConfigError, did_you_mean
+from cuecard.core.errors import ConfigError
 from cuecard.core.files import Diagnostic, place
-from cuecard.loaders import PathLike
+from cuecard.loaders.paths import DECLARATIVE as DECLARATIVE
+from cuecard.loaders.paths import kind_of as kind_of
+from cuecard.loaders.paths import require as require
 from cuecard.loaders.python import find_object, import_file, split_reference
 from cuecard.runtime.agent import Agent
 from cuecard.tools.base import Tool
 
-DECLARATIVE = (".yaml", ".yml", ".md", ".markdown")
-
-
-def kind_of(path: str) -> str:
-    return Path(split_reference(path)[0]).suffix.lower()
+PathLike = str | os.PathLike[str]
 
 
 class Loader:
@@ -29,7 +26,10 @@ class Loader:
         actions: Mapping[str, Any] | PathLike | None = None,
         mock_actions: bool = False,
         connected: Mapping[str, Agent] | None = None,
+        *,
+        runs_python: bool = True,  # or else Python files are only read
     ) -> None:
+        self.runs_python = runs_python
         self._actions, self._mock_actions, self._connected = actions, mock_actions, connected
         self.warnings: list[Diagnostic] = []
         self.partial: Agent | None = None  # what could be built of the last file, errors or not
@@ -38,7 +38,7 @@ class Loader:
         self._open: list[str] = []
         self._has_script = False
 
-    def load(self, path: str) -> Agent:
+    def load(self, path: str, *, adk: bool = False) -> Agent:
         path = os.path.expanduser(path)
         key = os.path.realpath(path)
         if key in self._open:
@@ -47,7 +47,7 @@ class Loader:
         if key not in self._agents:
             self._open.append(key)
             try:
-                self._agents[key] = self._load(path)
+                self._agents[key] = self._load(path, adk)
             except ConfigError as error:
                 self._agents[key] = error
             self._open.pop()
@@ -57,10 +57,14 @@ class Loader:
             raise ConfigError(f"{path}: has no script, so it has no actions to bind.")
         return agent
 
-    def _load(self, path: str) -> Agent:
+    def _load(self, path: str, adk: bool) -> Agent:
         file, name = split_reference(path)
         require(file)
         if (kind := kind_of(file)) == ".py":
+            if not self.runs_python:
+                from cuecard.loaders.unrun import agent_in
+
+                return agent_in(file, name)
             return _python_agent(file, name)
         if kind == ".agent":
             from cuecard.script import load_script
@@ -75,8 +79,10 @@ class Loader:
         if kind in DECLARATIVE:
             from cuecard.loaders.declarative import build
 
-            return build(file, self)
-        raise ConfigError(f"{path}: is no agent file. Give .yaml, .md, .agent, or file.py:name.")
+            return build(file, self, adk=adk)
+        raise ConfigError(
+            f"{path}: is no agent file. Give .yaml, .md, .txt, .agent, or file.py:name."
+        )
 
     @cached_property
     def _bound(self) -> Mapping[str, Any] | None:
@@ -84,20 +90,11 @@ class Loader:
         return read_actions(given) if isinstance(given, str | os.PathLike) else given
 
 
-def require(path: str) -> str:
-    """`path`, or an error that names the nearest file there is."""
-    if os.path.exists(path):
-        return path
-    folder, name = os.path.split(path)
-    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
-    raise ConfigError(f"{path}: there is no such file.{did_you_mean(name, beside)}")
-
-
 def read_actions(path: PathLike) -> dict[str, Any]:
     """The functions of a Python file with its `ACTIONS` mapping, or a YAML file's outputs."""
     file = require(os.path.expanduser(path))
     if kind_of(file) != ".py":
-        from cuecard.loaders.document import Document
+        from cuecard.core.yaml_reader import Document
 
         return Document.open(file).read(dict[str, dict[str, Any]])
     names = vars(import_file(file))

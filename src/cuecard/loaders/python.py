@@ -1,9 +1,9 @@
 """The user's Python files: running one, finding a name in it, and placing its exceptions."""
 
 import os
-import re
 import sys
 from importlib.util import find_spec, module_from_spec, spec_from_loader
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,15 +11,9 @@ from zlib import crc32
 
 from cuecard.core.errors import ConfigError, CuecardError, did_you_mean
 from cuecard.core.files import Diagnostic, FileError, place, read_text
+from cuecard.loaders.paths import split_reference as split_reference
 
-_REFERENCE = re.compile(r"([^\n]+\.py):([^\W\d][\w.]*)", re.IGNORECASE)
 _loaded: dict[str, tuple[str, ModuleType]] = {}  # by path, with the source that was run
-
-
-def split_reference(text: str) -> tuple[str, str]:
-    """The two halves of `file.py:name`. Anything else is a file with no name."""
-    found = _REFERENCE.fullmatch(text)
-    return (found[1], found[2]) if found else (text, "")
 
 
 def import_file(path: str) -> ModuleType:
@@ -29,6 +23,9 @@ def import_file(path: str) -> ModuleType:
         return known[1]
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))  # last, so that a file called mcp.py hides nothing
+    package = list(takewhile(lambda up: (up / "__init__.py").is_file(), file.parents))
+    if package and str(package[-1].parent) not in sys.path:
+        sys.path.append(str(package[-1].parent))
     name = _module_name(file)
     if not known and name in sys.modules:  # a file beside it has imported it
         _loaded[str(file)] = source, sys.modules[name]
@@ -37,6 +34,8 @@ def import_file(path: str) -> ModuleType:
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)
     module.__file__ = str(file)
+    if package:  # for its relative imports
+        module.__spec__, module.__package__ = None, ".".join([up.name for up in package[::-1]])
     try:
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
@@ -54,8 +53,9 @@ def _module_name(file: Path) -> str:
     """Its own name if `import` would find this very file by it, so that there is one copy."""
     if file.stem.isidentifier() and not file.stem.startswith("__"):
         module = sys.modules.get(file.stem)
-        spec = module.__spec__ if module else find_spec(file.stem)
-        if spec and spec.origin and Path(spec.origin).resolve() == file:
+        spec = None if module else find_spec(file.stem)
+        origin = spec.origin if spec else getattr(module, "__file__", None)
+        if origin and Path(origin).resolve() == file:
             return file.stem
     return f"cuecard_file_{crc32(os.fsencode(file)):08x}"
 

@@ -13,7 +13,6 @@ from typing import (
     Any,
     Concatenate,
     Generic,
-    Literal,
     ParamSpec,
     Protocol,
     Self,
@@ -26,7 +25,7 @@ from typing import (
 from cuecard.core.errors import ConfigError, ToolError, did_you_mean
 from cuecard.core.functions import MaybeAwaitable, locate, settle
 from cuecard.core.messages import ToolSpec
-from cuecard.tools.base import Arguments, Guard, Tool, ToolContext
+from cuecard.tools.base import Arguments, Confirm, Guard, Tool, ToolContext
 from cuecard.tools.results import MAX_ITEMS, drained
 from cuecard.tools.signature import Signature, layers
 
@@ -42,7 +41,7 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     when: Guard
-    confirm: bool | Literal["user", "operator"]
+    confirm: Confirm | Callable[[Arguments], MaybeAwaitable[Confirm]]
     preview: Callable[[Arguments], MaybeAwaitable[str]]
     timeout: float
     sequential: bool

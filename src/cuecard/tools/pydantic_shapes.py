@@ -69,7 +69,7 @@ def _codec(kind: Any) -> Codec:
 
 
 class _Generator(GenerateJsonSchema):
-    ignored_warning_kinds = {"non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
+    ignored_warning_kinds = {"non-serializable-default", "skipped-choice"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # it would only repeat the name

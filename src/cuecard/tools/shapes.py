@@ -43,6 +43,19 @@ def shape_of(kind: Any) -> Shape:
     return lenient_shape(_inline_root(found[0]), found[1])
 
 
+def coercer(kind: Any) -> Callable[[Any], Any]:
+    """Converts a value to `kind` by the rules for a model's JSON. It raises only `ValueError`."""
+    parse = shape_of(kind).parse
+
+    def coerce(value: Any) -> Any:
+        try:
+            return parse(json_of(value))
+        except (TypeError, RecursionError) as error:
+            raise ValueError(str(error)) from None
+
+    return coerce
+
+
 def shape_of_fields(fields: Sequence[Field], others: Any = None) -> Shape:
     """An object with these fields, in this order, and further keys of the type `others`.
 

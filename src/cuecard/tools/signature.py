@@ -18,6 +18,7 @@ from cuecard.tools.hints import NO_DEFAULT, Field
 from cuecard.tools.results import with_default
 from cuecard.tools.shapes import shape_of_fields
 
+_CONTEXT_NAMES = ("ctx", "tool_context")  # where there is no annotation to say so
 _UNEVALUATED: dict[str, Any] = {}
 if sys.version_info >= (3, 14):  # where reading an annotation evaluates it
     from annotationlib import Format
@@ -144,7 +145,7 @@ def _type_of(parameter: Parameter, owner: Any) -> Any:
     try:
         kind = hints.resolve(annotation, owner)
     except TypeError:
-        if parameter.name == "ctx":
+        if parameter.name in _CONTEXT_NAMES:
             return ToolContext
         raise
     bare = hints.unwrap(kind)[0]
@@ -153,7 +154,7 @@ def _type_of(parameter: Parameter, owner: Any) -> Any:
         return ToolContext
     if any(_is_context(part) for part, _ in hints.walk(kind)):
         raise TypeError(f"'{parameter.name}' holds a context. Make that a parameter of its own.")
-    return ToolContext if parameter.name == "ctx" and kind in (Any, object) else kind
+    return ToolContext if parameter.name in _CONTEXT_NAMES and kind in (Any, object) else kind
 
 
 def _is_context(kind: Any) -> bool:

@@ -5,10 +5,10 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.files import place, read_text
@@ -22,19 +22,34 @@ _URL = re.compile(r"https?://(?:[^/?#]*@)?(?P<host>[^/?#]+)", re.IGNORECASE)
 _TRANSPORTS = ("", "stdio", "http", "streamablehttp")
 
 
-class _Entry(Struct):
+class OAuthEntry(Struct, frozen=True, forbid_unknown_fields=True):
+    """For a server whose authorization server does not register clients by itself."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    scope: Annotated[str, Meta(description="By default, what the server asks for.")] = ""
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    issuer: Annotated[str, Meta(description="The only server that may have the secret.")] = ""
+    callback_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+
+
+class ServerEntry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An MCP server: a command or a URL."""
+
     command: str = ""
-    args: list[str | int | float] = []
-    env: dict[str, str | int | float | bool] = {}
+    args: list[str] = []
+    env: dict[str, str] = {}
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
-    type: str = ""
+    oauth: OAuthEntry | None = None
+    type: Annotated[str, Meta(description="stdio or http; the other keys imply it.")] = ""
+    description: str = ""
     disabled: bool = False
     enabled: bool = True
-    instructions: bool = False
-    confirm: bool = False
-    prefix: bool = False
+    instructions: Annotated[bool, Meta(description="Add its own to the prompt.")] = False
+    confirm: Annotated[bool, Meta(description="Each call of its tools needs approval.")] = False
+    prefix: Annotated[bool, Meta(description="Begin its tools' names with its own.")] = False
 
 
 class Address(Struct, frozen=True):
@@ -129,10 +144,24 @@ def _entry(given: Any) -> Any:
     return given
 
 
+def _known_keys(given: Any) -> Any:
+    """Other programs' keys are left out, and a number stands for its text where text is due."""
+    if not isinstance(given, dict):
+        return given
+    entry = {key: value for key, value in given.items() if key in ServerEntry.__struct_fields__}
+    if isinstance(args := entry.get("args"), list | tuple):
+        entry["args"] = [to_text(v) if isinstance(v, int | float) else v for v in args]
+    if isinstance(env := entry.get("env"), dict):
+        entry["env"] = {k: to_text(v) if isinstance(v, int | float) else v for k, v in env.items()}
+    if isinstance(oauth := entry.get("oauth"), dict):  # as Claude Code spells its keys
+        entry["oauth"] = {re.sub("(?=[A-Z])", "_", key).lower(): v for key, v in oauth.items()}
+    return entry
+
+
 def _server(name: str, given: Any, where: str) -> Server | None:
     try:
         given = msgspec.to_builtins(_entry(given), enc_hook=os.fspath)
-        entry = msgspec.convert(given, _Entry)
+        entry = msgspec.convert(_known_keys(given), ServerEntry)
     except (TypeError, ValueError, msgspec.ValidationError) as error:
         raise ConfigError(f"{where} cannot be used: {error}.") from None
     if entry.disabled or not entry.enabled:
@@ -172,11 +201,11 @@ def _server(name: str, given: Any, where: str) -> Server | None:
         address = Address(argv=argv, env=env, cwd=os.path.abspath(expand(entry.cwd)))
         secrets += [value for _, value in env]
         name = name or os.path.basename(argv[0])
-    known = _Entry.__struct_fields__
+    known = ServerEntry.__struct_fields__
     problems = [
         f"{where}: '{key}' has no effect.{did_you_mean(key, known)}"
         for key, value in given.items()
-        if key not in (*known, "description") and value
+        if key not in known and value
     ]
     hidden = sorted({secret for secret in secrets if len(secret) >= 8}, key=len, reverse=True)
     options = entry.instructions, entry.confirm, entry.prefix

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cuecard.context.files import own_words
 from cuecard.context.mcp.config import read_server
 from cuecard.context.mcp.connection import all_pages, connection_to, text_of
 from cuecard.context.notices import report_once
@@ -48,8 +47,6 @@ class McpPrompts:
                 f"Give it with McpPromptManager(server, '{name}', arguments={{...}})."
             )
         sent = {a.name: to_text(arguments[a.name]) for a in declared if a.name in arguments}
-        if "user_message" in sent:  # it may end up in a system message, where no file belongs
-            sent["user_message"] = own_words(sent["user_message"])
 
         async def fetch(client: "Client") -> Section:
             messages = (await client.get_prompt(name, sent)).messages

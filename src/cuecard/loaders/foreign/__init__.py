@@ -1,0 +1,1 @@
+"""Other products' agent files, restated with Cuecard's keys. Each value keeps its place."""
