@@ -93,8 +93,8 @@ def _media(path: Path) -> Image | Pdf:
     # Not by its name: a provider refuses a wrong kind, and would at every later turn too.
     with suppress(ToolError):
         found = output_of(data)
-        for media in (*found.images, *found.pdfs):
-            return media
+        if found.images or found.pdfs:
+            return found.images[0] if found.images else found.pdfs[0]
     raise ConfigError(f"{place(path)}: is not a PNG, JPEG, GIF or WebP image, nor a PDF.")
 
 
@@ -127,7 +127,8 @@ class Files(Extension):
         parts.preset, large = "rag_reason", dict[str, bool]()
         for message in _messages(context):
             large |= {file.name: self._summarised or not file.inline for file in message.files}
-            large |= {media.name: False for media in (*message.images, *message.pdfs) if media.name}
+            large |= dict.fromkeys(filter(None, [image.name for image in message.images]), False)
+            large |= dict.fromkeys(filter(None, [pdf.name for pdf in message.pdfs]), False)
         lines = [
             f"{lead}, as data: {json.dumps(names, ensure_ascii=False)}"
             for lead, wanted in (("Attached files", False), ("Files for search_files", True))

@@ -49,7 +49,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         tasks.append(asyncio.current_task())
         return await work
 
-    future = home.helper.submit(context.run, run_blocking, watched())
+    future = home.helper.submit(lambda: context.run(lambda: run_blocking(watched())))
     try:
         return future.result()
     except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """Serves the tool calls of one reply, and gives each a truthful result."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from cuecard.core.errors import (
@@ -16,37 +17,35 @@ from cuecard.core.events import BranchEvent, ToolResultEvent, TransferEvent
 from cuecard.core.functions import settle
 from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, ToolStatus
 from cuecard.core.state import ReadonlyState
-from cuecard.prompt.config import ReadonlyContext
-from cuecard.runtime.context import (
-    Invocation,
-    Paused,
-    confirm,
-    describe_failure,
-    invoke,
-    note_outcome,
-    passing_context,
-    request_from,
-    work_below,
-)
+from cuecard.runtime.children import request_from, work_below
+from cuecard.runtime.context import Invocation, passing_context
 from cuecard.runtime.emitting import contained, unwrapped
+from cuecard.runtime.invoking import Paused, confirm, describe_failure, invoke, note_outcome
 from cuecard.runtime.records import Batch, Frame
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import route_branch
-from cuecard.tools.base import Arguments, Delegate, Tool, ToolInterruptedError, ToolOutput
+from cuecard.tools.base import (
+    Arguments,
+    Delegate,
+    Tool,
+    ToolContext,
+    ToolInterruptedError,
+    ToolOutput,
+)
 from cuecard.tools.results import output_of
 
 MAX_RESULT = 200_000  # characters of a result that are kept
 INTERRUPTED = "Interrupted: the call was started but did not finish. It may have had effects."
 NOT_STARTED = "Not started: the turn stopped before this call ran. It had no effect."
+UNAVAILABLE = "Not run: '{}' is not available now."
+MOVED_ON = "Denied: the conversation moved on instead."
 CUT_OFF = "Not run: the call was cut off by the limit on output. Make it again, or a shorter one."
 
 
 async def serve_calls(actor: Actor, tools: Mapping[str, Tool]) -> None:
     """Run the open calls, side by side where they allow it."""
-    run = actor.run
     for group in _groups(actor, tools):
-        finish, run.approved = run.approved, False
-        await actor.watch(_serve_group(actor, group, tools), finish=finish)
+        await actor.watch(_serve_group(actor, group, tools))
         await actor.flush()
 
 
@@ -109,9 +108,9 @@ async def _serve_group(actor: Actor, calls: list[ToolCall], tools: Mapping[str, 
             raise paused
 
 
-async def _until_paused(job: partial[object]) -> Paused | None:
+async def _until_paused(job: Callable[[], Awaitable[None]]) -> Paused | None:
     try:
-        await job()  # type: ignore[misc]
+        await job()
     except Paused as paused:
         return paused
     return None
@@ -125,8 +124,10 @@ async def _admit(
     if (tool := tools.get(call.name)) is None:
         hint = did_you_mean(call.name, tools.keys() - set(batch.hidden))
         return "not_started", f"Not run: there is no tool '{call.name}'.{hint}"
-    if tool.name in batch.hidden or not await _guard_holds(tool, actor.readonly_context):
-        return "not_started", _unavailable(tool)
+    if tool.name in batch.hidden or (
+        tool.when and not await settle(tool.when(actor.readonly_context()))
+    ):
+        return "not_started", UNAVAILABLE.format(tool.name)
     if batch.outcomes and tool.target is not None:
         return "not_started", "Not run: the conversation is already being handed over."
     try:
@@ -147,14 +148,6 @@ async def _admit(
     return arguments
 
 
-async def _guard_holds(tool: Tool, context: "partial[ReadonlyContext] | object") -> bool:
-    return not tool.when or bool(await settle(tool.when(context())))  # type: ignore[operator]
-
-
-def _unavailable(tool: Tool) -> str:
-    return f"Not run: '{tool.name}' is not available now."
-
-
 async def answer_with(actor: Actor, call: ToolCall, status: ToolStatus, text: str) -> None:
     set_result(actor, call, status, ToolOutput(text))
     await _deliver(actor)
@@ -162,70 +155,72 @@ async def answer_with(actor: Actor, call: ToolCall, status: ToolStatus, text: st
 
 async def _run(actor: Actor, call: ToolCall, tool: Tool, arguments: Arguments) -> None:
     invocation, batch = Invocation(actor, call.id), _batch(actor)
-    context, status, paused = invocation.context(), "done", None
-    # Once more, on the very values that the call will read: others may have changed them since.
-    seen = partial(ReadonlyContext, state=ReadonlyState(invocation.state), **actor.context_fields())
+    context, outcome = invocation.context(tool.name), None
     try:
-        if await _guard_holds(tool, seen):
-            value = await invocation.run(partial(invoke, actor, tool, arguments, context))
-            output = output_of(value)
-        else:
-            status, output = "not_started", ToolOutput(_unavailable(tool))
-    except Paused as pause:
-        paused = pause
+        try:
+            status, output = await _perform(invocation, tool, arguments, context)
+        except Paused:
+            await actor.session.commit(
+                invocation.state, invocation.author, invocation.keep_for_replay
+            )
+            raise
+        outcome = context.outcome if status == "done" else None
+
+        def record() -> None:
+            if not isinstance(outcome, Delegate):
+                set_result(actor, call, status, output)
+                batch.outcomes |= {call.id: outcome} if outcome else {}
+
+        await actor.session.commit(invocation.state, invocation.author, record)
+    except StateError as error:  # its writes do not stand, so it is not done
+        if error is not invocation.state.failure:
+            raise
+        batch.outcomes.pop(call.id, None)
+        actor.frame.replays.pop(call.id, None)
+        return await answer_with(actor, call, *describe_failure(error, tool))
+    if outcome:
+        note_outcome(actor, call.id, outcome)
+        if branch := route_branch(actor.frame.agent, tool):
+            actor.run.outbox.post(BranchEvent(actor.frame.agent, branch))
+    if not isinstance(outcome, Delegate):
+        return await _deliver(actor)
+    actor.run.outbox.post(TransferEvent(actor.frame.agent, outcome.to, "delegate"))
+    return await _delegate(actor, call, outcome)
+
+
+async def _perform(
+    invocation: Invocation, tool: Tool, arguments: Arguments, context: ToolContext
+) -> tuple[ToolStatus, ToolOutput]:
+    actor = invocation.actor
+    try:
+        if tool.when:  # again, on the very values that the call will read
+            seen = replace(actor.readonly_context(), state=ReadonlyState(invocation.state))
+            if not await settle(tool.when(seen)):
+                return "not_started", ToolOutput(UNAVAILABLE.format(tool.name))
+        return "done", output_of(
+            await invocation.run(partial(invoke, actor, tool, arguments, context))
+        )
     except (ConfigError, SessionError):  # nothing that a model could mend, or should read
         raise
     except Exception as error:
         if isinstance(error, StateConflictError):
             invocation.state.fail(error)
         status, text = describe_failure(error, tool)
-        output = ToolOutput(text)
-    outcome = context.outcome if status == "done" and not paused else None
-
-    def record() -> None:
-        if paused:
-            invocation.keep_for_replay()
-        elif not isinstance(outcome, Delegate):
-            set_result(actor, call, status, output)  # type: ignore[arg-type]
-            batch.outcomes |= {call.id: outcome} if outcome else {}
-
-    try:
-        await actor.session.commit(invocation.state, invocation.author, record)
-    except StateError as error:
-        if error is not invocation.state.failure:
-            raise
-        outcome = paused = None
-        batch.outcomes.pop(call.id, None)
-        actor.frame.replays.pop(call.id, None)
-        if status != "failed":
-            status, text = describe_failure(error, tool)
-            output = ToolOutput(text)
-        set_result(actor, call, status, output)  # type: ignore[arg-type]
-    if paused:
-        raise paused
-    if outcome:
-        note_outcome(actor, call.id, outcome)
-        if branch := route_branch(actor.frame.agent, tool):
-            actor.run.outbox.post(BranchEvent(actor.frame.agent, branch))
-    if isinstance(outcome, Delegate):
-        actor.run.outbox.post(TransferEvent(actor.frame.agent, outcome.to, "delegate"))
-        await _delegate(actor, call, outcome)
-    else:
-        await _deliver(actor)
+        return status, ToolOutput(text)
 
 
 async def _delegate(actor: Actor, call: ToolCall, task: Delegate) -> None:
     """The delegate's answer is the call's result."""
-    caller, status = actor.frame.agent, "done"
-    agent = actor.team[task.to].name
+    caller, agent = actor.frame.agent, actor.team[task.to].name
+    status: ToolStatus = "interrupted"
     try:
         delegate = await work_below(actor, call.id, agent, request_from(caller, task.request))
         assert delegate.frame.reply
-        agent, text = delegate.frame.agent, delegate.frame.reply.text
+        status, agent, text = "done", delegate.frame.agent, delegate.frame.reply.text
     except ContextOverflowError as error:
-        status, text = "interrupted", f"Interrupted: {error} It may have had effects."
+        text = f"Interrupted: {error} It may have had effects."
     except ToolInterruptedError as error:
-        status, text = "interrupted", str(error)
+        text = str(error)
     actor.run.outbox.post(TransferEvent(agent, caller, "return"))
     await answer_with(actor, call, status, text)
 
@@ -268,12 +263,11 @@ def abandon_calls(actor: Actor) -> None:
     if frame.batch:
         for call in _unanswered(actor):
             if _only_waited(actor, frame, call):
-                status, text = "denied", "Denied: the conversation moved on instead."
+                set_result(actor, call, "denied", ToolOutput(MOVED_ON))
             elif call.id in frame.batch.running:
-                status, text = "interrupted", INTERRUPTED
+                set_result(actor, call, "interrupted", ToolOutput(INTERRUPTED))
             else:
-                status, text = "not_started", NOT_STARTED
-            set_result(actor, call, status, ToolOutput(text))  # type: ignore[arg-type]
+                set_result(actor, call, "not_started", ToolOutput(NOT_STARTED))
         _file_results(actor)
     frame.children, frame.replays = {}, {}
 

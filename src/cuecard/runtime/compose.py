@@ -16,7 +16,8 @@ from cuecard.extensions.base import Parts
 from cuecard.prompt import presets
 from cuecard.prompt.config import MCP_PROMPT_NAMES, PromptText, ReadonlyContext
 from cuecard.prompt.template import Template
-from cuecard.runtime.context import RunContext, passing_context, run_hook
+from cuecard.runtime.context import RunContext, passing_context
+from cuecard.runtime.hooks import run_hook
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import Text, guard_branch
 from cuecard.tools.base import Outcome, Tool, Transfer
@@ -65,7 +66,7 @@ async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
         }
         lasting = [*parts.rules, *[_TRANSFERS] * transfers, *_movable(guidance, "anywhere")]
         sections = await _preset(actor, parts, slots, lasting) + _movable(parts.context, "late")
-    sections += filter(None, [actor.frame.feedback])
+    sections += filter(None, [actor.one_off_feedback or actor.frame.feedback])
     await actor.flush()
     prompt = Prompt(
         tuple(sections),
@@ -74,6 +75,7 @@ async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
         actor.frame.phase,
         tuple([tool.spec for tool in offered]),
         member.output.schema if member.output and not parts.working else None,
+        source=member.agent.source,
     )
     return Composed(prompt, tools, parts)
 
@@ -83,6 +85,7 @@ async def tools_of(actor: Actor) -> dict[str, Tool]:
     parts = Parts()
     if actor.extensions:
         with passing_context(actor) as context:
+            context.detach()  # no model call follows
             for extension in actor.extensions:
                 await extension.contribute(context, parts)
     return _all_tools(actor, parts)

@@ -1,4 +1,4 @@
-"""Running users' tools and hooks: their context, confirmation, timeout, and pausing them."""
+"""The context of a tool or a hook in a run, and how its steps outlast a pause."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,57 +12,46 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import (
     ConfigError,
-    LimitError,
     SessionError,
-    StateConflictError,
     StateError,
     ToolError,
 )
 from cuecard.core.events import (
-    ApprovalEvent,
     ProgressEvent,
     ToolCallEvent,
     ToolResultEvent,
 )
-from cuecard.core.facts import Decision, InnerCall, Routing, StateChange
-from cuecard.core.functions import MaybeAwaitable, locate, settle
-from cuecard.core.messages import Message, ToolStatus, UserMessage
+from cuecard.core.facts import InnerCall, StateChange
+from cuecard.core.messages import ToolStatus
 from cuecard.core.prompts import NOT_STORED
 from cuecard.core.state import Changes, to_json, to_text
-from cuecard.extensions.base import CallTool, Extension, Parts
+from cuecard.extensions.base import Parts
 from cuecard.runtime.agent import Agent
-from cuecard.runtime.options import log, outer_suffix, parse_messages
-from cuecard.runtime.records import Frame, Replay, Step, Window
+from cuecard.runtime.children import answer_of, work_below
+from cuecard.runtime.invoking import (
+    Paused,
+    confirm,
+    describe_failure,
+    invoke,
+    note_outcome,
+    status_of,
+    told_of,
+)
+from cuecard.runtime.options import parse_messages
+from cuecard.runtime.records import Replay, Step
 from cuecard.runtime.run import Actor
 from cuecard.runtime.session import decoded
 from cuecard.runtime.state import Transaction
-from cuecard.runtime.team import Team
 from cuecard.tools.base import (
     Answers,
     Arguments,
-    Delegate,
-    Denial,
-    Escalate,
     Lasts,
-    Outcome,
     Tool,
     ToolContext,
     ToolDeniedError,
-    ToolInterruptedError,
-    Transfer,
 )
 
 T = TypeVar("T")
-DENIED = "Denied: the call was not confirmed, so nothing was run."
-MAX_DEPTH = 8  # of delegates and child turns
-MAX_HOOK_RUNS = 100  # while other sessions keep changing the state that it changes
-
-
-class Paused(BaseException):
-    """A call needs a confirmation that nobody is here to give. A tool must not catch this."""
-
-    def __init__(self, approval: ApprovalEvent) -> None:
-        self.approval = approval
 
 
 class Invocation:
@@ -71,7 +60,7 @@ class Invocation:
     def __init__(self, actor: Actor, call_id: str) -> None:
         self.actor, self.id = actor, call_id
         self.state = state = Transaction(actor.session.state)
-        self.replay = actor.frame.replays.pop(call_id, None) or Replay()
+        self.replay = actor.frame.replays.pop(call_id, Replay())
         state.first, state.base = self.replay.first, self.replay.base
         self.waiting, self.replay.waiting = self.replay.waiting, []
         state.replaying = bool(self.waiting)
@@ -79,7 +68,7 @@ class Invocation:
         self.paused: Paused | None = None
         self.tasks: list[asyncio.Task[Any] | None] = []  # its own, then others that took a step
 
-    def context(self, call_id: str = "", parent: str = "") -> "RunContext":
+    def context(self, tool_name: str = "", call_id: str = "", parent: str = "") -> "RunContext":
         actor = self.actor
         return RunContext(
             state=self.state,
@@ -92,6 +81,8 @@ class Invocation:
             events=actor.run.outbox.events,
             _invocation=self,
             _counts={},
+            _notes={"turn": actor.run.turn.notes, "task": actor.frame.notes},
+            _tool_name=tool_name,
             **actor.context_fields(),
         )
 
@@ -100,11 +91,11 @@ class Invocation:
         frame = self.actor.frame
         return StateChange("written", call_id=self.id, agent=frame.agent, branch=frame.branch)
 
-    async def run(self, work: Callable[[], MaybeAwaitable[T]]) -> T:
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do the work, and leave no step of it running."""
         self.tasks.append(asyncio.current_task())
         try:
-            value = await settle(work())
+            value = await work()
         except BaseException as error:
             # The function may have wrapped the pause, as a task group does, or failed of it.
             if not self.paused or isinstance(error, asyncio.CancelledError):
@@ -143,7 +134,8 @@ class RunContext(ToolContext):
 
     _invocation: Invocation
     _counts: dict[object, int]  # the steps that each task has taken through this context
-    _tool_name: str = ""
+    _notes: dict[Lasts, dict[str, Any]]  # those that last less than the session
+    _tool_name: str
 
     def progress(self, text: str) -> None:
         outbox = self._invocation.actor.run.outbox
@@ -162,11 +154,18 @@ class RunContext(ToolContext):
         self._invocation.actor.frame.phase = phase
         ToolContext.enter_phase(self, phase)
 
-    def _notes_for(self, lasts: Lasts) -> dict[str, Any]:
-        actor = self._invocation.actor
-        if lasts == "session":
-            return self.notes
-        return actor.run.turn.notes if lasts == "turn" else actor.frame.notes
+    def stored(self, key: str, kind: type[T], lasts: Lasts = "session") -> T:
+        notes, typed = self._notes.get(lasts, self.notes), self._invocation.actor.run.typed
+        if key not in notes or id(notes[key]) not in typed:  # it is as the store gave it
+            value = notes[key] = msgspec.convert(notes[key], kind) if key in notes else kind()
+            typed[id(value)] = value
+        return notes[key]  # type: ignore[no-any-return]
+
+    def detach(self) -> None:
+        """From here on, as under `explain`: nothing that it does is kept or reported."""
+        self.notes, self._notes = storable(self.notes), storable(self._notes)
+        self._invocation.state.discard()
+        self.explaining, self.events = True, []
 
     async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
         if self.explaining:
@@ -179,7 +178,7 @@ class RunContext(ToolContext):
 
     async def _call(self, tool: Tool, arguments: Arguments, call_id: str) -> Any:
         invocation = self._invocation
-        actor, inner = invocation.actor, invocation.context(call_id, self.call_id)
+        actor, inner = invocation.actor, invocation.context(tool.name, call_id, self.call_id)
         invocation.reach(call_id)
         report = partial(self._report, call_id, tool, arguments, invocation.state.snapshot())
         try:
@@ -313,7 +312,7 @@ class RunContext(ToolContext):
         except (ConfigError, SessionError):
             raise
         except Exception as error:
-            keep(_status_of(error), str(error) if isinstance(error, ToolError) else _named(error))
+            keep(status_of(error), str(error) if isinstance(error, ToolError) else told_of(error))
             raise
         keep("done", value)
         return value
@@ -333,216 +332,6 @@ class RunContext(ToolContext):
             if member.mcp:
                 await member.mcp.contribute(self, parts)
         return next((tool for tool in parts.tools if tool.name == name), None)
-
-
-async def work_below(
-    caller: Actor,
-    call_id: str,
-    agent: str,
-    messages: list[Message],
-    team: Team | None = None,
-    deps: Any = None,
-) -> Actor:
-    """Run a delegate, or with a `team` of its own a child turn, or go on with one that paused."""
-    chain, above = [agent], caller
-    while chain.insert(0, above.frame.agent) or above.caller:
-        above = above.caller  # type: ignore[assignment]
-    if len(chain) > MAX_DEPTH + 1:
-        raise LimitError(f"Delegation went more than {MAX_DEPTH} deep: {' -> '.join(chain)}.")
-    session, children = caller.session, caller.frame.children
-    if is_new := call_id not in children:
-        frame = children[call_id] = Frame(agent, "check" if team else "enter", call_id)
-        if team or not caller.frame.batch:
-            frame.window = Window(len(session.messages))
-        else:
-            frame.window, frame.sees = (
-                replace(caller.window, layouts={}),
-                caller.frame.batch.position,
-            )
-        frame.request = len(session.messages) + len(messages) - 1 if messages else None
-        session.record.branched = True
-    actor = Actor(caller.run, children[call_id], caller, team=team, deps=deps)
-    for message in messages if is_new else ():
-        actor.add(message)
-    await caller.run.work(actor)
-    return actor
-
-
-def answer_of(actor: Actor) -> Any:
-    assert actor.frame.reply
-    if actor.answer:
-        return actor.answer[0]
-    shape, text = actor.member.output, actor.frame.reply.text
-    return shape.parse(text) if shape else text
-
-
-def request_from(caller: str, text: str) -> list[Message]:
-    return [UserMessage(f"[request from {caller}]\n{text}", origin="runtime")] if text else []
-
-
-async def confirm(
-    actor: Actor, tool: Tool, arguments: Arguments, call_id: str, parent: str = ""
-) -> None:
-    """Return if the call may run. Otherwise raise `ToolDeniedError`, or `Paused`."""
-    who = await settle(tool.confirm(arguments)) if callable(tool.confirm) else tool.confirm
-    if not who:
-        return
-    approval = ApprovalEvent(
-        actor.frame.agent,
-        call_id,
-        tool.name,
-        to_text(arguments),
-        "user" if who == "user" else "operator",
-        await settle(tool.preview(arguments)) if tool.preview else "",
-        parent,
-    )
-    run = actor.run
-    decision = run.turn.decisions.pop(decision_key(approval), None)
-    if decision is None:
-        if not (approve := run.options.get("approve") or run.policy.approve):
-            raise Paused(approval)
-        async with run.asking:
-            await run.outbox.drained()
-            try:
-                decision = as_decision(await settle(approve(approval)))
-            except Exception as error:  # the developer's to mend, not the model's
-                raise ConfigError(f"{locate(approve)}: approve raised {error!r}") from error
-    actor.note(Decision(call_id, tool.name, decision is True))
-    if isinstance(decision, Denial) and decision.reason:
-        raise ToolDeniedError(f"{DENIED} The reason given: {decision.reason}")
-    if decision is not True:
-        raise ToolDeniedError(DENIED)
-
-
-def decision_key(approval: ApprovalEvent) -> str:
-    """A yes holds for these arguments only."""
-    return f"{approval.call_id} {approval.name} {approval.arguments}"
-
-
-def as_decision(given: object) -> bool | Denial:
-    return given if isinstance(given, Denial) else given is True
-
-
-async def invoke(actor: Actor, tool: Tool, arguments: Arguments, context: RunContext) -> Any:
-    context._tool_name = tool.name
-    proceed: CallTool = _run_tool
-    for extension in reversed(actor.extensions):
-        if type(extension).wrap_tool is not Extension.wrap_tool:
-            proceed = partial(_wrapped, extension, proceed)
-    seconds = tool.timeout or actor.run.policy.tool_timeout
-    token = outer_suffix.set(actor.run.suffix)
-    deadline = asyncio.timeout(None if seconds == float("inf") else seconds)
-    try:
-        async with deadline:
-            return await proceed(tool, arguments, context)
-    except TimeoutError:
-        if not deadline.expired():
-            raise
-        raise ToolInterruptedError(
-            f"Interrupted: no result after {seconds:g} seconds. It may have had effects."
-        ) from None
-    except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise
-        raise ToolInterruptedError(  # something that the tool waited for, not the run
-            "Interrupted: its work was cancelled. It may have had effects."
-        ) from None
-    finally:
-        outer_suffix.reset(token)
-
-
-def _run_tool(tool: Tool, arguments: Arguments, context: ToolContext) -> Awaitable[Any]:
-    return tool.run(arguments, context)
-
-
-def _wrapped(
-    extension: Extension, proceed: CallTool, tool: Tool, arguments: Arguments, context: ToolContext
-) -> Awaitable[Any]:
-    return extension.wrap_tool(context, tool, arguments, proceed)
-
-
-def _status_of(error: Exception) -> ToolStatus:
-    if isinstance(error, ToolDeniedError):
-        return "denied"
-    return "interrupted" if isinstance(error, ToolInterruptedError) else "failed"
-
-
-def _named(error: Exception) -> str:
-    return f"the tool failed with {type(error).__name__}."
-
-
-def describe_failure(error: Exception, tool: Tool) -> tuple[ToolStatus, str]:
-    """What the model is told. The text of an unexpected exception may hold a secret."""
-    if (status := _status_of(error)) != "failed":
-        return status, str(error)
-    if isinstance(error, ToolError):
-        return status, f"Error: {error}"
-    if isinstance(error, StateConflictError):
-        undone = (
-            "This call's changes to the state were not kept, but it may have had other effects."
-        )
-        return status, f"Error: {error} {undone}"
-    if isinstance(error, StateError):
-        return status, f"Error: {error}"
-    if not getattr(error, "is_logged", False):  # once, though it passes through several tools
-        log.error("The tool '%s' (%s) raised an exception.", tool.name, tool.source, exc_info=error)
-        with suppress(AttributeError):
-            error.is_logged = True  # type: ignore[attr-defined]
-    return status, f"Error: {_named(error)}"
-
-
-def note_outcome(actor: Actor, call_id: str, outcome: Outcome) -> None:
-    match outcome:
-        case Transfer(to):
-            actor.note(Routing(call_id, "transfer", to))
-        case Delegate(to):
-            actor.note(Routing(call_id, "delegate", to))
-        case Escalate(reason):
-            actor.note(Routing(call_id, "escalate", reason))
-        case _:
-            actor.note(Routing(call_id, "end_session"))
-
-
-async def run_hook(
-    actor: Actor, hook: Callable[[RunContext], MaybeAwaitable[T]]
-) -> tuple[T, Outcome | None]:
-    """What a hook returned, and what it asked to happen next."""
-    done: tuple[T, Outcome | None] = await actor.watch(_hook(actor, hook))
-    await actor.flush()
-    return done
-
-
-async def _hook(
-    actor: Actor, hook: Callable[[RunContext], MaybeAwaitable[T]]
-) -> tuple[T, Outcome | None]:
-    frame, session = actor.frame, actor.session
-    if not frame.hook:
-        frame.hook = f"{session.key.session_id}-hook-{session.record.hooks}"
-        session.record.hooks += 1
-    for runs_left in reversed(range(MAX_HOOK_RUNS)):
-        invocation = Invocation(actor, frame.hook)
-        context = invocation.context()
-        try:
-            value = await invocation.run(partial(hook, context))
-            if actor.run.explaining:
-                invocation.state.finish()
-            else:
-                await session.commit(invocation.state, invocation.author)
-            break
-        except Paused:
-            await session.commit(invocation.state, invocation.author, invocation.keep_for_replay)
-            raise
-        except StateConflictError as conflict:
-            invocation.state.fail(conflict)
-            if invocation.replay.steps or not runs_left:  # it has had effects
-                raise
-        finally:
-            if not invocation.state.finished:
-                session.finish(invocation.state, invocation.author)
-    if context.outcome:
-        note_outcome(actor, frame.hook, context.outcome)
-    frame.hook = ""
-    return value, context.outcome
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The beginning and the end of a turn, so that its session always continues."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -13,10 +13,12 @@ from cuecard.core.events import ApprovalEvent, HandoverEvent, NoticeEvent, Outpu
 from cuecard.core.facts import Ending, StateChange
 from cuecard.core.functions import settle
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
-from cuecard.prompt.config import InstructionProvider
+from cuecard.core.state import Changes
+from cuecard.prompt.config import InstructionProvider, ReadonlyContext
 from cuecard.runtime.calls import abandon_calls
 from cuecard.runtime.completion import storable_error
-from cuecard.runtime.context import Paused, as_decision, decision_key, passing_context
+from cuecard.runtime.context import passing_context
+from cuecard.runtime.invoking import Paused, as_decision, decision_key
 from cuecard.runtime.loop import set_defaults, work
 from cuecard.runtime.options import log
 from cuecard.runtime.records import Frame, TurnRecord
@@ -49,7 +51,6 @@ async def take_turn(run: Run, incoming: list[Message]) -> TurnResult[Any] | Appr
         record.current, record.unfinished = None, False
     except Paused as paused:
         run.ending = turn.approval = paused.approval
-        _redact_feedback(turn.frame)
     except BaseException as error:
         await _give_up(actor, error, start)
         raise
@@ -71,12 +72,6 @@ async def _work(actor: Actor) -> None:
         except Paused as pause:  # which is no failure for them to see
             paused = pause
     raise paused
-
-
-def _redact_feedback(frame: Frame) -> None:
-    frame.feedback = frame.feedback and frame.feedback.redacted()
-    for child in frame.children.values():
-        _redact_feedback(child)
 
 
 def _check_status(run: Run, incoming: list[Message]) -> None:
@@ -102,10 +97,10 @@ async def begin(run: Run, incoming: list[Message], start: int | None = None) -> 
     if run.options.get("redo"):
         _omit_last_turn(run)
     record.turn += bool(incoming)
-    if record.turn == 1 and (
-        found := {k: v for k, v in session.state.stored.items() if not k.startswith(SHARED)}
-    ):
-        session.note(StateChange("found", *decoded({**found})))
+    if incoming and record.turn == 1:  # as from `create_session`; shared keys count once read
+        found: Changes = {k: v for k, v in session.state.stored.items() if not k.startswith(SHARED)}
+        if found:
+            session.note(StateChange("found", *decoded(found)))
     start = len(session.messages) if start is None else start
     previous = record.active if record.active in run.team.members else None
     record.current = turn = TurnRecord(Frame(_first_agent(run), "check"), start, previous)
@@ -164,7 +159,9 @@ def _set_all(values: Mapping[str, Any], state: Transaction) -> None:
         state.set_copy(key, value)
 
 
-async def _write(actor: Actor, change: Any, by: StateChange | None) -> None:
+async def _write(
+    actor: Actor, change: Callable[[Transaction], None], by: StateChange | None
+) -> None:
     if actor.run.explaining:
         change(transaction := Transaction(actor.session.state))
         transaction.finish()
@@ -289,6 +286,6 @@ async def _give_up(actor: Actor, error: BaseException, start: int) -> None:
             await run.show(text)
 
 
-async def host_text(text: str | InstructionProvider | None, context: Any) -> str:
+async def host_text(text: str | InstructionProvider | None, context: ReadonlyContext) -> str:
     """The welcome or the error message."""
     return str(await settle(text(context)) or "") if callable(text) else text or ""

@@ -17,10 +17,12 @@ from cuecard.core.events import EndEvent, HandoverEvent, TransferEvent
 from cuecard.core.facts import Ending
 from cuecard.core.functions import locate, settle
 from cuecard.core.messages import AssistantMessage, ToolResult
-from cuecard.runtime.agent import InputCheck
+from cuecard.runtime.agent import Hook, InputCheck
 from cuecard.runtime.calls import abandon_calls, serve_calls
 from cuecard.runtime.compose import tools_of
-from cuecard.runtime.context import Paused, RunContext, passing_context, run_hook
+from cuecard.runtime.context import RunContext, passing_context
+from cuecard.runtime.hooks import run_hook
+from cuecard.runtime.invoking import Paused
 from cuecard.runtime.reasoning import reason, review
 from cuecard.runtime.records import Stage
 from cuecard.runtime.run import Actor
@@ -42,8 +44,8 @@ async def work(actor: Actor) -> None:
     """Run an agent until it has answered, or has ended the turn."""
     frame = actor.frame
     while frame.stage != "done":
-        outcome = actor.run.turn.stop if not actor.caller and frame.stage != "tools" else None
-        outcome = outcome or await _STAGES[frame.stage](actor)
+        asked = None if actor.caller or frame.stage == "tools" else actor.run.turn.stop
+        outcome = asked or await _STAGES[frame.stage](actor)
         await actor.flush()
         if outcome:
             await follow(actor, outcome)
@@ -114,9 +116,16 @@ async def _first_refusal(checks: list[InputCheck], context: RunContext) -> str |
     return None
 
 
+async def _outcome_of(actor: Actor, hook: Hook | None) -> Outcome | None:
+    async def run(context: RunContext) -> None:
+        await settle(hook and hook(context))
+
+    return (await run_hook(actor, run))[1] if hook else None
+
+
 async def enter(actor: Actor) -> Outcome | None:
     agent = actor.member.agent
-    if agent.before_reasoning and (outcome := (await run_hook(actor, agent.before_reasoning))[1]):
+    if outcome := await _outcome_of(actor, agent.before_reasoning):
         return outcome
     if agent.entry:
         actor.frame.agent = agent.entry
@@ -147,9 +156,7 @@ async def _tools(actor: Actor) -> Outcome | None:
 async def _after(actor: Actor) -> Outcome | None:
     if not actor.caller:
         actor.session.record.active = actor.frame.agent
-    if (hook := actor.member.agent.after_reasoning) and (
-        outcome := (await run_hook(actor, hook))[1]
-    ):
+    if outcome := await _outcome_of(actor, actor.member.agent.after_reasoning):
         return outcome
     actor.frame.stage = "done"
     return None
@@ -172,6 +179,7 @@ async def follow(actor: Actor, outcome: Outcome) -> None:
             _check_route(actor, to)
             before = frame.agent
             frame.pass_to(to)
+            actor.one_off_feedback = None
             if not actor.caller:
                 record.active = to
             await actor.tell(TransferEvent(before, to))

@@ -66,9 +66,9 @@ def _from_first(
     turn = {"frame": root, "start": asked[-1] if asked else 0, "notes": notes}
     turn["previous_agent"] = old.get("active")
     if approval := old.get("approval"):
-        turn |= _pause(approval, old.get("replay", {}), top, state)
         if top["stage"] != "tools":
             top["hook"] = f"{session_id}-hook-{old.get('hooks_run', 0)}"
+        turn |= _pause(approval, old.get("replay", {}), top, state)
     return record | {"current": turn}
 
 
@@ -97,7 +97,7 @@ def _pause(approval: Json, old: Json, top: Json, state: Mapping[str, bytes]) -> 
     calls, call_id = top["batch"]["open"] if "batch" in top else [], approval["call_id"]
     if call_id not in calls:
         approval["parent_call_id"] = call_id.rpartition(".")[0]
-    owner = next((c for c in calls if call_id.startswith(f"{c}.")), call_id.split(".")[0])
+    owner = next((c for c in calls if call_id.startswith(f"{c}.")), top.get("hook"))
     undo = old.get("undo", {})
     owners = top["batch"]["running"] if "batch" in top else [owner]
     top["replays"] = {

@@ -25,8 +25,9 @@ from cuecard.runtime import compaction, refusals
 from cuecard.runtime.calls import CUT_OFF, answer_with
 from cuecard.runtime.completion import complete
 from cuecard.runtime.compose import Composed, compose
-from cuecard.runtime.context import RunContext, passing_context, run_hook
+from cuecard.runtime.context import RunContext, passing_context
 from cuecard.runtime.history import history
+from cuecard.runtime.hooks import run_hook
 from cuecard.runtime.records import Batch, Rejected
 from cuecard.runtime.run import Actor
 from cuecard.tools.base import Outcome
@@ -176,7 +177,7 @@ async def review(actor: Actor) -> Outcome | None:
     """Check an answer that the user has not seen, then show it or ask again."""
     frame, shape = actor.frame, actor.member.output
     assert frame.reply
-    draft, frame.feedback = frame.reply, None
+    draft, frame.feedback, actor.one_off_feedback = frame.reply, None, None
     value = text = draft.text
     if shape:
         try:
@@ -194,7 +195,10 @@ async def review(actor: Actor) -> Outcome | None:
             actor.note(Draft(draft.text))
             return outcome
         if feedback:
-            frame.feedback = feedback
+            if feedback.stored is None:
+                frame.feedback = feedback
+            else:
+                actor.one_off_feedback = feedback
             _turn_down(actor, draft, TURNED_DOWN, "check_answer")
             return None
         if (after := shape.dump(value) if shape else value) != before:

@@ -2,9 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -25,6 +25,7 @@ from cuecard.runtime.team import Member, Team, overridden
 from cuecard.sessions.base import Lease, SessionKey
 from cuecard.tools.base import Tool
 
+T = TypeVar("T")
 MESSAGE_SIZE = 48  # what a message costs besides its text, in characters
 
 
@@ -69,6 +70,7 @@ class Run:
         self.approved = False  # it began with a yes, whose call a cancellation must not stop
         self.asking = asyncio.Lock()  # one question at a time for the `approve` callback
         self.scratch: dict[str, Any] = {}  # the models' own
+        self.typed: dict[int, Any] = {}  # by id, extensions' values that have been given their type
         self.unkept: list[str] = []  # text that was shown, but is not in the history yet
         self.ending: Event | None = None  # announced last, once it is stored
         self._has_spoken = False
@@ -91,7 +93,7 @@ class Run:
         return self.team.version(self.extensions, self.options.get("settings"))
 
     def _announce(self, changes: Changes) -> None:
-        if self.outbox.listens:
+        if changes and self.outbox.listens:
             self.outbox.post(StateEvent(self.speaker, *decoded(changes)))
 
     async def show(self, text: str) -> None:
@@ -131,11 +133,17 @@ class Actor:
         if caller:
             self.request = frame.request if team else caller.request
         self.answer: tuple[Any] | None = None  # its validated value, if this run saw it
+        self.one_off_feedback: Section | None = None  # which its frame must not store
         self.tools: dict[str, Tool] | None = None  # those that its open calls were made with
 
     @property
     def member(self) -> Member:
         return self.team[self.frame.agent]
+
+    @property
+    def lineage(self) -> list["Actor"]:
+        """From the agent that talks to the user down to this one."""
+        return [*self.caller.lineage, self] if self.caller else [self]
 
     @property
     def model(self) -> Model:
@@ -203,6 +211,9 @@ class Actor:
         elif self.run.outbox.events:
             await self.run.outbox.flush()
 
-    async def watch(self, work: Any, *, finish: bool = False) -> Any:
+    async def watch(self, work: Coroutine[Any, Any, T]) -> T:
         """Run users' code, whose events reach the caller meanwhile."""
-        return await (work if self.caller else self.run.outbox.watch(work, finish=finish))
+        if self.caller:
+            return await work
+        finish, self.run.approved = self.run.approved, False
+        return await self.run.outbox.watch(work, finish=finish)

@@ -68,7 +68,7 @@ class OpenSession:
                         raise
 
     async def commit(
-        self, transaction: Transaction, by: StateChange | None, record: Callable[[], None] = bool
+        self, transaction: Transaction, by: StateChange | None, record: Callable[[], object] = bool
     ) -> None:
         """Finish a transaction, so that it is stored with what `record` records, or not at all.
 
@@ -148,13 +148,14 @@ class OpenSession:
                 cancelled = error
         self._saved_messages, self._saved_record = self._saved_messages + len(messages), record
         del self.calls[: len(calls)], self.facts[: len(facts)]
+        stored = self.state.stored
+        changed = {key: raw for key, raw in unsaved.changes.items() if raw != stored.get(key)}
         self.state.saved(unsaved, shared)
-        if unsaved.changes:
-            for key, raw in unsaved.changes.items():
-                if key.startswith(SHARED):
-                    self.record.found[key] = crc32(raw or b"")
-                    self.state.found.pop(key, None)
-            self._on_change(unsaved.changes)
+        for key, raw in unsaved.changes.items():
+            if key.startswith(SHARED):  # so that it does not pass for another's work
+                self.record.found[key] = crc32(raw or b"")
+                self.state.found.pop(key, None)
+        self._on_change(changed)
         if cancelled:
             raise cancelled
 

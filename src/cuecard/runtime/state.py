@@ -200,7 +200,7 @@ class Transaction(MutableMapping[str, Any]):
         self.writes: dict[str, Write] = {}
         self.changed: Changes = {}  # all that it has published
         self.failure: StateError | None = None
-        self.replaying = self.finished = False
+        self.replaying = self.finished = self._discarded = False
         self._temp_seen: dict[str, Any] = {}
         with state.lock:
             state.transactions.append(self)
@@ -239,7 +239,7 @@ class Transaction(MutableMapping[str, Any]):
         """Set a value from outside the run, whose own lists and dicts must not be changed by it."""
         self[key] = value
         if key in self.copies:
-            self.copies[key] = _decode(self.base[key])
+            self.copies[key] = msgspec.to_builtins(self.copies[key])
 
     def __delitem__(self, key: str) -> None:
         self[key]
@@ -286,7 +286,7 @@ class Transaction(MutableMapping[str, Any]):
         return None if value is _ABSENT else encode_value(key, value, has_user=self.state.has_user)
 
     def _publish(self, key: str, *, assigned: bool = False) -> None:
-        if self.replaying or self.finished or self.failure:
+        if self.replaying or self.finished or self.failure or self._discarded:
             return
         mine, was_read = self._encoded(key), key in self.first
         if key in self.base and mine == self.base[key] and (was_read or not assigned):
@@ -320,6 +320,10 @@ class Transaction(MutableMapping[str, Any]):
                 if self.state.current.get(key) == write.after:
                     _put(self.state.current, key, write.before)
             self.writes, self.changed = {}, {}
+
+    def discard(self) -> None:
+        """Publish nothing from now on."""
+        self._discarded = True
 
     def finish(self) -> None:
         """Publish the rest. All that it wrote goes with the next save, unless it has failed."""

@@ -115,7 +115,7 @@ class Member:
     def named_model(self) -> str | Model | None:
         """With none, the keys in the environment choose. `explain` then needs no model."""
         if own := self.team.override or self._inherited("model"):
-            return own  # type: ignore[no-any-return]
+            return own
         return self.team.caller.named_model if self.team.caller else os.environ.get("CUECARD_MODEL")
 
     @cached_property

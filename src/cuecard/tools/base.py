@@ -74,16 +74,6 @@ class EndSession(msgspec.Struct, frozen=True, tag=True):
 Outcome = Transfer | Delegate | Escalate | EndSession
 
 
-class _Live:
-    """A stored value that has been given its type. It is stored as the bare value."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def model_dump(self, mode: str) -> Any:
-        return self.value
-
-
 @dataclass(kw_only=True, slots=True)
 class ToolContext(ReadonlyContext[Deps]):
     """What a tool or a hook is given. Make one yourself to test a tool on its own."""
@@ -123,14 +113,7 @@ class ToolContext(ReadonlyContext[Deps]):
         `kind()` gives the first, and is a dataclass, a Struct, or a list or dict of JSON values.
         It `lasts` for the session, for the turn, or until this agent's task ends or passes on.
         """
-        notes = self._notes_for(lasts)
-        value = notes[key] if key in notes else kind()
-        if not isinstance(value, _Live):
-            value = notes[key] = _Live(msgspec.convert(value, kind))
-        return value.value  # type: ignore[no-any-return]
-
-    def _notes_for(self, lasts: Lasts) -> dict[str, Any]:
-        return self.notes
+        return self.notes.setdefault(key, kind())  # type: ignore[no-any-return]
 
     def one_off_values(self) -> dict[str, Any]:
         """The `temp:` values, for masking them. Unlike a read, this marks no text as one-off."""

@@ -1,0 +1,167 @@
+"""Running a tool: its confirmation, its extensions, its timeout, and what a failure tells."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from cuecard.core.errors import (
+    ConfigError,
+    StateConflictError,
+    StateError,
+    ToolError,
+)
+from cuecard.core.events import (
+    ApprovalEvent,
+)
+from cuecard.core.facts import Decision, Routing
+from cuecard.core.functions import locate, settle
+from cuecard.core.messages import ToolStatus
+from cuecard.core.state import to_text
+from cuecard.extensions.base import CallTool, Extension
+from cuecard.runtime.options import log, outer_suffix
+from cuecard.runtime.run import Actor
+from cuecard.tools.base import (
+    Arguments,
+    Delegate,
+    Denial,
+    Escalate,
+    Outcome,
+    Tool,
+    ToolContext,
+    ToolDeniedError,
+    ToolInterruptedError,
+    Transfer,
+)
+
+DENIED = "Denied: the call was not confirmed, so nothing was run."
+
+
+class Paused(BaseException):
+    """A call needs a confirmation that nobody is here to give. A tool must not catch this."""
+
+    def __init__(self, approval: ApprovalEvent) -> None:
+        self.approval = approval
+
+
+async def confirm(
+    actor: Actor, tool: Tool, arguments: Arguments, call_id: str, parent: str = ""
+) -> None:
+    """Return if the call may run. Otherwise raise `ToolDeniedError`, or `Paused`."""
+    who = await settle(tool.confirm(arguments)) if callable(tool.confirm) else tool.confirm
+    if not who:
+        return
+    approval = ApprovalEvent(
+        actor.frame.agent,
+        call_id,
+        tool.name,
+        to_text(arguments),
+        "user" if who == "user" else "operator",
+        await settle(tool.preview(arguments)) if tool.preview else "",
+        parent,
+    )
+    run = actor.run
+    decision = run.turn.decisions.pop(decision_key(approval), None)
+    if decision is None:
+        if not (approve := run.options.get("approve") or run.policy.approve):
+            raise Paused(approval)
+        async with run.asking:
+            await run.outbox.drained()
+            try:
+                decision = as_decision(await settle(approve(approval)))
+            except Exception as error:  # the developer's to mend, not the model's
+                raise ConfigError(f"{locate(approve)}: approve raised {error!r}") from error
+    actor.note(Decision(call_id, tool.name, decision is True))
+    if isinstance(decision, Denial) and decision.reason:
+        raise ToolDeniedError(f"{DENIED} The reason given: {decision.reason}")
+    if decision is not True:
+        raise ToolDeniedError(DENIED)
+
+
+def decision_key(approval: ApprovalEvent) -> str:
+    """A yes holds for these arguments only."""
+    return f"{approval.call_id} {approval.name} {approval.arguments}"
+
+
+def as_decision(given: object) -> bool | Denial:
+    return given if isinstance(given, Denial) else given is True
+
+
+async def invoke(actor: Actor, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
+    proceed: CallTool = _run_tool
+    for extension in reversed(actor.extensions):
+        if type(extension).wrap_tool is not Extension.wrap_tool:
+            proceed = partial(_wrapped, extension, proceed)
+    seconds = tool.timeout or actor.run.policy.tool_timeout
+    token = outer_suffix.set(actor.run.suffix)
+    deadline = asyncio.timeout(None if seconds == float("inf") else seconds)
+    try:
+        async with deadline:
+            return await proceed(tool, arguments, context)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise ToolInterruptedError(
+            f"Interrupted: no result after {seconds:g} seconds. It may have had effects."
+        ) from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ToolInterruptedError(  # something that the tool waited for, not the run
+            "Interrupted: its work was cancelled. It may have had effects."
+        ) from None
+    finally:
+        outer_suffix.reset(token)
+
+
+def _run_tool(tool: Tool, arguments: Arguments, context: ToolContext) -> Awaitable[Any]:
+    return tool.run(arguments, context)
+
+
+def _wrapped(
+    extension: Extension, proceed: CallTool, tool: Tool, arguments: Arguments, context: ToolContext
+) -> Awaitable[Any]:
+    return extension.wrap_tool(context, tool, arguments, proceed)
+
+
+def status_of(error: Exception) -> ToolStatus:
+    if isinstance(error, ToolDeniedError):
+        return "denied"
+    return "interrupted" if isinstance(error, ToolInterruptedError) else "failed"
+
+
+def told_of(error: Exception) -> str:
+    return f"the tool failed with {type(error).__name__}."
+
+
+def describe_failure(error: Exception, tool: Tool) -> tuple[ToolStatus, str]:
+    """What the model is told. The text of an unexpected exception may hold a secret."""
+    if (status := status_of(error)) != "failed":
+        return status, str(error)
+    if isinstance(error, ToolError):
+        return status, f"Error: {error}"
+    if isinstance(error, StateConflictError):
+        undone = (
+            "This call's changes to the state were not kept, but it may have had other effects."
+        )
+        return status, f"Error: {error} {undone}"
+    if isinstance(error, StateError):
+        return status, f"Error: {error}"
+    if not getattr(error, "is_logged", False):  # once, though it passes through several tools
+        log.error("The tool '%s' (%s) raised an exception.", tool.name, tool.source, exc_info=error)
+        with suppress(AttributeError):
+            error.is_logged = True  # type: ignore[attr-defined]
+    return status, f"Error: {told_of(error)}"
+
+
+def note_outcome(actor: Actor, call_id: str, outcome: Outcome) -> None:
+    match outcome:
+        case Transfer(to):
+            actor.note(Routing(call_id, "transfer", to))
+        case Delegate(to):
+            actor.note(Routing(call_id, "delegate", to))
+        case Escalate(reason):
+            actor.note(Routing(call_id, "escalate", reason))
+        case _:
+            actor.note(Routing(call_id, "end_session"))
