@@ -62,7 +62,9 @@ async def strict_provider():
 
 def model_at(url, name, **options):
     path = "" if name.startswith(("anthropic", "gemini")) else "/v1"
-    return type(resolve_model(name))(name, base_url=url + path, **{"api_key": KEY, **options})
+    usual, profile = resolve_model(name), options.pop("profile", None)
+    provider = type(usual.provider)(base_url=url + path, **{"api_key": KEY, **options})
+    return type(usual)(name, provider=provider, profile=profile)
 
 
 def answering(body, status=200, kind="text/event-stream", headers=None):
@@ -74,11 +76,15 @@ def answering(body, status=200, kind="text/event-stream", headers=None):
 
 async def ask(model, messages="Hi", **fields):
     """The text and the `Reply` of one call."""
+    *pieces, reply = await streamed(model, messages, **fields)
+    return "".join(piece for piece in pieces if isinstance(piece, str)), reply
+
+
+async def streamed(model, messages="Hi", **fields):
     if isinstance(messages, str):
         messages = [UserMessage(messages)]
     request = Request(**{"system": "Be brief.", "messages": messages, **fields})
-    *pieces, reply = [item async for item in model.stream(request)]
-    return "".join(pieces), reply
+    return [item async for item in model.stream(request)]
 
 
 async def turn(model, history, text, **fields):

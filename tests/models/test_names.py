@@ -2,11 +2,12 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from aiohttp import web
 
-from cuecard.core.errors import ConfigError, ModelUnavailableError
+from cuecard.core.errors import ConfigError, LayoutRejectedError, ModelUnavailableError
 from cuecard.core.messages import Usage
 from cuecard.core.prices import cost_of
 from cuecard.models import ChatModel, Profile, profiles, resolve_model, set_profile
@@ -20,6 +21,10 @@ VARIABLES = {  # a name: its address, its key, and the header that carries the k
     "anthropic:claude-opus-5-6": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "x-api-key"),
     "gemini:gemini-3.8-flash": ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_API_KEY", "x-goog-api-key"),
     "openrouter:a/b": ("OPENROUTER_BASE_URL", "OPENROUTER_API_KEY", "authorization"),
+    "groq:a": ("GROQ_BASE_URL", "GROQ_API_KEY", "authorization"),
+    "deepseek:a": ("DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY", "authorization"),
+    "mistral:a": ("MISTRAL_BASE_URL", "MISTRAL_API_KEY", "authorization"),
+    "xai:a": ("XAI_BASE_URL", "XAI_API_KEY", "authorization"),
     "ollama:a:b": ("OLLAMA_HOST", "OLLAMA_API_KEY", "authorization"),
 }
 
@@ -85,10 +90,11 @@ async def test_each_provider_gets_its_own_key_and_no_other(monkeypatch, name):
         monkeypatch.setenv(variable, f"{variable}-value\n")
     strict = StrictProvider()
     async with serving(strict.handle) as url, serving(strict.handle) as elsewhere:
-        path = "/v1" if name.startswith("open") else ""
+        path = "" if name.startswith(("anthropic", "gemini", "ollama")) else "/v1"
         monkeypatch.setenv(address, f"{url}{path}/")
         await ask(model := resolve_model(name))
-        await ask(type(model)(name, base_url=model.base_url.replace(url, elsewhere)))
+        moved = type(model.provider)(base_url=model.base_url.replace(url, elsewhere))
+        await ask(type(model)(name, provider=moved))
     own, other = (seen.headers for seen in strict.seen)
     assert own[header].endswith(f"{key}-value") and str(own).count("-value") == 1
     assert "-value" not in str(other)
@@ -104,9 +110,9 @@ async def test_each_provider_gets_its_own_key_and_no_other(monkeypatch, name):
         {"base_url": "http://127.0.0.1:1", "api_key": "“secret”"},
     ],
 )
-def test_a_bad_address_or_key_is_refused_without_showing_it(options):
+async def test_a_bad_address_or_key_is_refused_without_showing_it(options):
     with pytest.raises(ConfigError) as raised:
-        ChatModel("m", **options)._endpoint_at("")
+        await ask(ChatModel("m", **options))
     assert "secret" not in str(raised.value)
 
 
@@ -147,7 +153,7 @@ async def test_claude_profiles(name, late, bound):
 
 async def test_a_user_overrides_the_table(monkeypatch):
     monkeypatch.setattr(profiles, "PROFILES", profiles.PROFILES.copy())
-    assert resolve_model("openai:gpt-oss-20b").profile == Profile()
+    assert resolve_model("openai-chat:unknown").profile == Profile()
     set_profile("ollama:Qwen*", late_system=True, context_window=4096)
     model = resolve_model("ollama:qwen3")
     assert await model.takes_late_system() and model.context_window == 4096
@@ -158,30 +164,28 @@ async def test_a_user_overrides_the_table(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("order", "takes"),
-    [([0, 1, 2, 3, 4], True), ([0, 1, 2, 3], False), ([0, 4, 1, 2, 3], False), (None, False)],
+    ("order", "kept"), [([0, 1, 2, 3, 4], True), ([0, 1, 2, 3], False), ([0, 4, 1, 2, 3], False)]
 )
-async def test_llama_cpp_is_asked_once(order, takes):
+async def test_a_template_that_keeps_a_late_message_only_allows_one(order, kept):
     paths = []
 
     async def engine(request):
         paths.append(request.path)
         if request.path == "/props":
             return web.json_response({"default_generation_settings": {"n_ctx": 2048}})
+        if request.path == "/v1/chat/completions":
+            return web.json_response({"choices": [{"message": {"content": "Hi"}}]})
         messages = (await request.json())["messages"]
-        if order is None:
-            return web.json_response({"error": messages}, status=500)
         return web.json_response({"prompt": " ".join(messages[at]["content"] for at in order)})
 
     async with serving(engine) as url:
         model = ChatModel("m", base_url=f"{url}/v1")
         for _ in range(2):
             await model.prepare()
-            assert (await model.takes_late_system(), model.context_window) == (takes, 2048)
-        known = ChatModel("gpt-4o-mini", base_url=f"{url}/v1")
-        await known.prepare()
-        assert await known.takes_late_system()
-    assert paths == ["/props", "/apply-template"]
+            with nullcontext() if kept else pytest.raises(LayoutRejectedError):
+                await ask(model, late="Late")
+            assert (await model.takes_late_system(), model.context_window) == (False, 2048)
+    assert paths == ["/props", "/apply-template", *["/v1/chat/completions"] * 2 * kept]
 
 
 async def test_llama_cpp_is_asked_again_if_it_was_still_loading():
@@ -196,12 +200,11 @@ async def test_llama_cpp_is_asked_again_if_it_was_still_loading():
     async with serving(engine) as url:
         model = ChatModel("m", base_url=url)
         await model.prepare()
-        assert not await model.takes_late_system()
         with pytest.raises(ModelUnavailableError):
             await ask(model)
         loading = False
         await model.prepare()
-        assert (await model.takes_late_system(), model.context_window) == (True, 2048)
+        assert model.context_window == 2048
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,9 @@ async def test_images_are_sent_and_files_are_not(provider, name):
     assert images[1].url in sent and "not for sending" not in sent
 
 
-@pytest.mark.parametrize("name", [*ONE_PER_API, "anthropic:claude-haiku-4-5", "ollama:x"])
+@pytest.mark.parametrize(
+    "name", ["openai-chat:gpt-5.5", *ONE_PER_API[1:], "anthropic:claude-haiku-4-5", "ollama:x"]
+)
 async def test_settings_are_sent(provider, name):
     chosen = ModelSettings(max_tokens=4321, reasoning="low", stop=("END",), seed=77)
     await ask(provider.model(name), settings=chosen)

@@ -34,10 +34,10 @@ def a(key: str, ctx: ToolContext) -> str:
 
 
 def changing_agent(model):
-    def instruction(context):
-        return "\n".join(lines_for(context.state["versions"]))
+    def guidance(context):
+        return "\n".join(line for line in lines_for(context.state["versions"]) if line not in FIXED)
 
-    return Agent(name="main", instruction=instruction, tools=[a], model=model)
+    return Agent("main", "\n".join(FIXED), guidance=guidance, tools=[a], model=model)
 
 
 @pytest.mark.parametrize("name", MODELS)

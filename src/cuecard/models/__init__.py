@@ -8,14 +8,17 @@ from cuecard.models.names import resolve_model
 
 if TYPE_CHECKING:
     from cuecard.models.anthropic import AnthropicModel
-    from cuecard.models.chat import ChatModel, OllamaModel, OpenRouterModel
+    from cuecard.models.chat import ChatModel, OpenRouterModel
+    from cuecard.models.converse import ConverseModel
     from cuecard.models.gemini import GeminiModel
-    from cuecard.models.profiles import Profile, set_profile
+    from cuecard.models.ollama import OllamaModel
+    from cuecard.models.profiles import Profile, profile_for, set_profile
     from cuecard.models.responses import ResponsesModel
 
 __all__ = [
     "AnthropicModel",
     "ChatModel",
+    "ConverseModel",
     "GeminiModel",
     "Model",
     "ModelSettings",
@@ -25,6 +28,7 @@ __all__ = [
     "Reply",
     "Request",
     "ResponsesModel",
+    "profile_for",
     "resolve_model",
     "set_profile",
 ]
@@ -33,9 +37,11 @@ if not TYPE_CHECKING:
         __name__,
         {
             "anthropic": "AnthropicModel",
-            "chat": "ChatModel OllamaModel OpenRouterModel",
+            "chat": "ChatModel OpenRouterModel",
+            "converse": "ConverseModel",
             "gemini": "GeminiModel",
-            "profiles": "Profile set_profile",
+            "ollama": "OllamaModel",
+            "profiles": "Profile profile_for set_profile",
             "responses": "ResponsesModel",
         },
     )

@@ -1,13 +1,16 @@
-"""Requests to Anthropic's Messages API."""
+"""Anthropic's Messages API."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from msgspec import Raw
+import msgspec
+from msgspec import Raw, Struct
 
 from cuecard.core.caching import cache_rules
+from cuecard.core.errors import ContextOverflowError, ModelUnavailableError
 from cuecard.core.messages import (
     AssistantMessage,
     Image,
@@ -15,37 +18,31 @@ from cuecard.core.messages import (
     ToolCall,
     ToolResult,
     ToolSpec,
+    Usage,
     UserMessage,
 )
 from cuecard.core.prompts import SEPARATOR
 from cuecard.core.seals import is_seal_of, seal
-from cuecard.models import schemas, wire
-from cuecard.models.anthropic_reader import AnthropicReader
-from cuecard.models.base import Request
+from cuecard.models import media, schemas, wire
+from cuecard.models.base import Reply, Request
+from cuecard.models.failures import Rejection, declined
 from cuecard.models.marks import Marker, Marks, previous_end, without_block
-from cuecard.models.outline import filled, plain
-from cuecard.models.remote import FORGET, Reader, RemoteModel
+from cuecard.models.parts import CALL, PartOrder, in_order, parts_of
+from cuecard.models.providers import Anthropic
+from cuecard.models.remote import FORGET, LONG_MARKS, Reader, RemoteModel
 from cuecard.models.wire import Json, present, raw
 
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
+_WEB_SEARCH = raw({"type": "web_search_20250305", "name": "web_search"})
 
 
 class AnthropicModel(RemoteModel):
     """`anthropic:NAME`."""
 
-    provider = "anthropic"
     api = "anthropic"
-    default_url = "https://api.anthropic.com"
-    url_variable = "ANTHROPIC_BASE_URL"
-    key_variables = ("ANTHROPIC_API_KEY",)
+    default_provider = Anthropic
     lacks = ("seed",)
-
-    def _path(self) -> str:
-        return "/messages" if self.base_url.endswith("/v1") else "/v1/messages"
-
-    def _own_headers(self, key: str) -> dict[str, str]:
-        return present(**{"anthropic-version": "2023-06-01", "x-api-key": key or None})
 
     def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
         return self.profile.strict_schema and schemas.for_claude(schema) is not None
@@ -53,8 +50,9 @@ class AnthropicModel(RemoteModel):
     def _begin(self, request: Request) -> tuple[Json, Reader]:
         settings, messages = request.settings, without_block(request)
         marks = self._marks(request, messages)
+        request.scratch[LONG_MARKS] = marks.long
         sent, allowed = self._tools(request) if self._late_system else (request.offered, None)
-        tools = self._encode_tools(sent)
+        tools = [_WEB_SEARCH] * settings.web_search + self._encode_tools(sent)
         system = [raw({"type": "text", "text": text}) for text, _ in marks.system]
         hidden = sorted({tool.name for tool in sent} - set(allowed)) if allowed is not None else []
 
@@ -70,18 +68,20 @@ class AnthropicModel(RemoteModel):
             max_tokens=settings.max_tokens or self.profile.max_tokens,
             stream=True,
             tools=tools or None,
+            tool_choice=_choice(settings.tool_choice),
             system=system or None,
             messages=transcript.turns.encoded(),
             temperature=settings.temperature,
             top_p=settings.top_p,
             stop_sequences=settings.stop or None,
         )
-        body |= self._thinking(settings.reasoning, body["max_tokens"], transcript.last.may_think)
+        may_think = transcript.last.may_think and settings.tool_choice in (None, "none")
+        body |= self._thinking(settings.reasoning, body["max_tokens"], may_think)
         if (schema := request.output_schema) and self._enforces(schema, sent):
             body.setdefault("output_config", {})["format"] = schemas.for_claude(schema)
-        reader = AnthropicReader(self.name, binding)
+        reader = _Reader(self, request, binding)
         if betas:
-            named = [*sorted(betas), self._headers.get("anthropic-beta")]
+            named = [*sorted(betas), self.provider.headers.get("anthropic-beta")]
             reader.headers = {"anthropic-beta": ",".join(filter(None, named))}
         return body, reader
 
@@ -107,7 +107,8 @@ class AnthropicModel(RemoteModel):
         if not effort:
             return {}
         if effort != "none" and self.profile.thinking == "effort":
-            return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+            shown = {"display": "summarized"} if self.profile.summaries else {}
+            return {"thinking": {"type": "adaptive", **shown}, "output_config": {"effort": effort}}
         if effort == "none" or not may_think:
             return {"thinking": {"type": "disabled"}}
         budget = max(1024, min(wire.thinking_budget(effort), max_tokens * 3 // 4))
@@ -117,28 +118,28 @@ class AnthropicModel(RemoteModel):
         return described | {"input_schema": parameters}
 
     def _encode(self, message: Message, native: Any) -> Raw:
-        if isinstance(message, ToolResult):
+        if not isinstance(message, AssistantMessage):
+            blocks = [_file(file) for file in media.media_of(message)]
+            if text := message.text if message.text.strip() else "" if blocks else wire.NOTHING:
+                blocks.append({"type": "text", "text": text})
+            if isinstance(message, UserMessage):
+                return wire.several(blocks)
             result = present(
                 type="tool_result",
                 tool_use_id=wire.safe_id(message.call_id),
-                content=message.text if message.text.strip() else wire.NOTHING,
+                content=blocks if message.images or message.pdfs else text,
                 is_error=message.status != "done" or None,
             )
             return raw(result)
-        if isinstance(message, UserMessage):
-            blocks = [_image(image) for image in message.images]
-            if text := message.text if message.text.strip() else "" if blocks else wire.NOTHING:
-                blocks.append({"type": "text", "text": text})
-            return wire.several(blocks)
         blocks = []
-        for part, fields in filled(message, native) or plain(message):
+        for part, fields in parts_of(message, native):
             if isinstance(part, ToolCall):
                 call = {"id": wire.safe_id(part.id), "name": wire.tool_name(part.name)}
                 blocks.append({"type": "tool_use", **call, "input": wire.arguments(part.arguments)})
             elif part is None:
                 blocks.append(fields)
             elif part.strip():
-                blocks.append({"type": "text", "text": part})
+                blocks.append({"type": "text", "text": part, **fields})
         return wire.several(blocks)
 
 
@@ -236,11 +237,11 @@ class _Transcript:
         prefix = native.get("prefix", "")
         if not (prefix == last.digest or is_seal_of(prefix, last.digest)):
             return False
-        if not filled(message, native):
+        if not in_order(message, native):
             return False
         if native["hidden"] and not self._model.profile.allowed_tools:
             return False
-        return bool(self._model._late_system) or not (late or native["hidden"])
+        return self._model._late_system is not False or not (late or native["hidden"])
 
     def finish(self, hidden: list[str]) -> tuple[frozenset[str], Json]:
         """Add this call's system messages. Gives the betas, and what its thinking is bound to."""
@@ -280,13 +281,156 @@ def _marked(blocks: Raw, long: bool) -> Raw:
     return Raw(bytes(blocks)[:-1] + b',"cache_control":{"type":"ephemeral"%s}}' % ttl)
 
 
+def _choice(choice: str | None) -> Json | None:
+    if choice in ("none", "required"):
+        return {"type": "any" if choice == "required" else "none"}
+    return {"type": "tool", "name": choice} if choice else None
+
+
 def _tool_change(name: str, removed: bool) -> Json:
     kind = "tool_removal" if removed else "tool_addition"
     return {"type": kind, "tool": {"type": "tool_reference", "name": name}}
 
 
-def _image(image: Image) -> Json:
-    source = {"type": "url", "url": image.url}
-    if inline := wire.inline_image(image.url):
+def _file(file: media.Media) -> Json:
+    source = {"type": "url", "url": file.url}
+    if inline := media.inline(file):
         source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
-    return {"type": "image", "source": source}
+    if isinstance(file, Image):
+        return {"type": "image", "source": source}
+    return present(type="document", source=source, title=file.name or None)
+
+
+class _Delta(Struct, gc=False):
+    text: str = ""
+    thinking: str = ""
+    signature: str = ""
+    partial_json: str = ""
+    citation: Json | None = None
+    stop_reason: str | None = None
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Event(Struct, gc=False):
+    """An event, or a whole message."""
+
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Json | None = None
+    message: "_Event | str | None" = None
+    content: list[Json] | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class _Reader(Reader):
+    def __init__(self, model: AnthropicModel, request: Request, binding: Json) -> None:
+        super().__init__(model, request)
+        self._binding = binding
+        self._earlier: list[Json] = []  # the blocks from before the reply was paused,
+        self._spent = Usage()  # and their tokens
+        self._blocks: dict[int, Json] = {}
+        self._deltas: defaultdict[int, list[_Delta]] = defaultdict(list)
+        self._counts: dict[str, int] = defaultdict(int)
+        self._stop: str | None = None
+
+    def read(self, data: bytes) -> str | None:
+        event = _decode(data)
+        if event.type == "content_block_delta" and (delta := event.delta):
+            self._deltas[event.index].append(delta)
+            if not delta.text:
+                self._report(delta.thinking, [delta.citation])
+            return delta.text
+        if event.error or event.type == "error":
+            raise Rejection(data)
+        if usage := event.message.usage if isinstance(event.message, _Event) else event.usage:
+            self._counts |= present(**msgspec.structs.asdict(usage))  # they are running totals
+        self._stop = (event.delta or event).stop_reason or self._stop
+        self.finished = self.finished or event.type in ("message_stop", "message")
+        started = dict(enumerate(event.content or ()))
+        if event.content_block:
+            started[event.index] = event.content_block
+        self._blocks |= started
+        for block in started.values():
+            self._report(block.get("thinking"), block.get("citations"))
+        return "".join([str(block.get("text") or "") for block in started.values()])
+
+    def _report(self, thought: Any, citations: Any) -> None:
+        self._think(thought)
+        for page in citations if isinstance(citations, list) else ():
+            if isinstance(page, dict):
+                self._cite(page.get("url"), page.get("title"), page.get("cited_text"))
+
+    def continuation(self, body: Json) -> Json | None:
+        """A long search is paused, and goes on when the reply so far is sent back."""
+        if not (self.finished and self._stop == "pause_turn"):
+            return None
+        self._earlier, self._spent = self._whole_blocks(), self._usage()
+        self._blocks, self._stop, self.finished = {}, None, False
+        self._deltas.clear()
+        self._counts.clear()
+        blocks = [block for block in self._earlier if block.get("text") != ""]
+        so_far = raw({"role": "assistant", "content": blocks})
+        return body | {"messages": Raw(bytes(raw(body["messages"]))[:-1] + b"," + so_far + b"]")}
+
+    def reply(self) -> Reply | None:
+        if not (self.finished and self._stop):
+            return None
+        if self._stop == "refusal":
+            raise declined("refusal")
+        if self._stop == "model_context_window_exceeded":
+            raise ContextOverflowError("the context window filled up in the middle of the reply.")
+        if self._stop in ("server_timeout", "schema_enforcement_failed"):
+            raise ModelUnavailableError(f"the reply ended with {self._stop}.")
+        order, calls = PartOrder(), []
+        for block in self._whole_blocks():
+            if (kind := block.get("type")) == "text":
+                cited = present(citations=block.get("citations") or None)
+                order.add(len(str(block.get("text") or "")), cited)
+            elif kind == "tool_use":
+                written = block.get("partial_json") or wire.json_text(block.get("input", {}))
+                call_id = str(block.get("id") or wire.new_id())
+                calls.append(ToolCall(call_id, str(block.get("name", "")), written))
+                order.add(CALL, {})
+            elif kind != "thinking" or block.get("signature"):
+                order.add(None, block)
+        is_cut_off = bool(calls) and self._reached_limit(self._counts["output_tokens"])
+        return Reply(
+            calls=tuple(calls),
+            usage=self._usage(),
+            native=order.native("anthropic", self._model, **self._binding),
+            truncated=is_cut_off or self._stop in ("max_tokens", "pause_turn"),
+        )
+
+    def _whole_blocks(self) -> list[Json]:
+        blocks = [_whole(start, self._deltas[at]) for at, start in self._blocks.items()]
+        return self._earlier + blocks
+
+    def _usage(self) -> Usage:
+        counts = self._counts
+        read, cached = counts["cache_read_input_tokens"], counts["cache_creation_input_tokens"]
+        sent = counts["input_tokens"] + read + cached
+        return self._spent + self._usage_of(sent, counts["output_tokens"], read, cached)
+
+
+def _whole(start: Json, deltas: list[_Delta]) -> Json:
+    block = dict(start)
+    for field in ("text", "thinking", "signature", "partial_json"):
+        if rest := "".join([getattr(delta, field) for delta in deltas]):
+            block[field] = f"{block.get(field) or ''}{rest}"
+    if citations := [delta.citation for delta in deltas if delta.citation]:
+        block["citations"] = citations
+    if block.get("type") != "tool_use" and (written := block.pop("partial_json", "")):
+        block["input"] = wire.arguments(str(written))  # a tool that the provider ran itself
+    return block

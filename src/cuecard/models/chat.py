@@ -1,29 +1,40 @@
-"""Requests to Chat Completions: OpenAI, vLLM, llama.cpp, Ollama, OpenRouter and gateways."""
+"""Chat Completions, in the many dialects that servers speak."""
 
+import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cached_property
-from typing import Any
+from hashlib import sha256
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from cuecard.core.errors import CuecardError, ModelError, ModelUnavailableError
 from cuecard.core.messages import (
     AssistantMessage,
+    Image,
     Message,
+    Native,
     ToolCall,
     ToolResult,
     ToolSpec,
+    Usage,
     UserMessage,
 )
-from cuecard.models import schemas, wire
-from cuecard.models.base import Request
-from cuecard.models.chat_reader import ChatReader
+from cuecard.core.prompts import SEPARATOR
+from cuecard.models import media, schemas, wire
+from cuecard.models.base import Reply, Request
+from cuecard.models.failures import Rejection, declined
 from cuecard.models.openai import OpenAIModel
+from cuecard.models.providers import OpenAIChat, OpenRouter, Provider
 from cuecard.models.remote import Reader
 from cuecard.models.wire import Json, present, raw
+
+if TYPE_CHECKING:
+    from cuecard.models.transport import Exchange
 
 PROBE_SECONDS = 5.0
 _PROBE = [
@@ -31,29 +42,38 @@ _PROBE = [
     for number, role in enumerate(["system", "user", "assistant", "user", "system"])
 ]
 _OPENING, _SILENCE = UserMessage(wire.OPENING), AssistantMessage()
+_UNSIGNED = {"google": {"thought_signature": wire.UNSIGNED}}
+_REASONING_FIELDS = ("reasoning", "reasoning_content")
 
 
 class ChatModel(OpenAIModel):
     """`openai-chat:NAME`, and any server that speaks the same API."""
 
-    provider = "openai-chat"
     api = "chat"
+    default_provider: ClassVar[type[Provider]] = OpenAIChat
     _text_type = "text"
-    _may_be_llama_cpp = True
+    _props: Json = {}  # noqa: RUF012  # what llama.cpp says of itself
 
     async def prepare(self) -> None:
-        """llama.cpp tells the size of its context, which only its own settings decide."""
+        """llama.cpp tells what only its own settings decide."""
         if self.context_window is None and (props := await self._ask_engine("/props", None)):
             with suppress(LookupError, TypeError, ValueError):
                 self.context_window = int(props["default_generation_settings"]["n_ctx"]) or None
+                self._props = props
+                sees = bool(props["modalities"]["vision"]) and self.profile.images
+                self.profile = replace(self.profile, images=sees, pdfs=False)
 
-    async def takes_late_system(self) -> bool:
-        if self._late_system is None:
+    async def _open(self, request: Request) -> tuple["Exchange", Json, Reader]:
+        """A chat template can drop a late message or the tools, and llama.cpp does not say so."""
+        if request.late and self._late_system is None:
             probe = {"model": self.model_id, "messages": _PROBE}
             if text := str((await self._ask_engine("/apply-template", probe)).get("prompt", "")):
                 first, *_, user, late = (text.find(message["content"]) for message in _PROBE)
-                self._late_system = 0 <= first < user < late
-        return bool(self._late_system)
+                self._late_system = None if 0 <= first < user < late else False
+        abilities = self._props.get("chat_template_caps")
+        if request.tools and isinstance(abilities, dict) and not abilities.get("supports_tools"):
+            self._warn("has a chat template without tools, so it may never see them.")
+        return await super()._open(request)
 
     @cached_property
     def _asked(self) -> set[str]:
@@ -61,125 +81,161 @@ class ChatModel(OpenAIModel):
 
     async def _ask_engine(self, path: str, body: Json | None) -> Json:
         """What llama.cpp answers at one of its own paths; nothing from another server, or twice."""
-        if path in self._asked or not self._may_be_llama_cpp or self.base_url == self.default_url:
-            return {}
-        answer: Json = {}
-        with suppress(CuecardError, ValueError, RecursionError):
-            content = None if body is None else msgspec.json.encode(body)
-            exchange = await self._endpoint_at(path, "/v1").send(content, PROBE_SECONDS)
-            with closing(exchange):
-                if exchange.response.status == 200:
-                    answer = msgspec.json.decode(await exchange.read_all(2**20), type=Json)
-        self._asked.add(path)
+        provider, answer = self.provider, {}
+        may_be_it = isinstance(provider, OpenAIChat) and provider.base_url != provider.default_url
+        if may_be_it and path not in self._asked:
+            with suppress(CuecardError):
+                answer = await self._ask(path, body, PROBE_SECONDS)
+            self._asked.add(path)
         return answer
+
+    async def _ask(self, path: str, body: Json | None, timeout: float) -> Json:
+        """The object at a path beside `/v1`; an empty one if the server has none there."""
+        content = None if body is None else msgspec.json.encode(body)
+        exchange = await self._endpoint_at(path, "/v1").send(content, timeout)
+        with closing(exchange), suppress(ValueError, RecursionError):
+            if exchange.response.status == 200:
+                return msgspec.json.decode(await exchange.read_all(2**22), type=Json)
+        return {}
 
     def _named(self, error: ModelError) -> ModelError:
         if type(error) is ModelUnavailableError:  # it may have been starting when it was asked
             self._asked.clear()
         return super()._named(error)
 
-    def _path(self) -> str:
-        return "/chat/completions"
-
     def _begin(self, request: Request) -> tuple[Json, Reader]:
         profile, settings = self.profile, request.settings
-        body: Json = {
-            "model": self.model_id,
-            "messages": self._messages(request),
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        effort = settings.reasoning
-        tools, allowed = self._tools(request)
-        if tools:
-            body["tools"] = self._encode_tools(tools)
-            effort = effort or ("none" if profile.tools_stop_reasoning else None)
-        if allowed is not None:
-            named = [{"type": "function", "function": {"name": name}} for name in allowed]
-            choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": named}}
-            body["tool_choice"] = choice if allowed else "none"
-        # A server that holds every token to a schema leaves the model no way to call a tool.
-        if request.output_schema and (profile.schema_with_tools or not tools):
-            answer = schemas.for_openai(request.output_schema, profile.strict_schema)
-            body["response_format"] = {"type": "json_schema", "json_schema": answer}
-        body |= present(
+        body = present(
+            model=self.model_id,
+            messages=self._messages(request),
+            stream=True,
+            stream_options={"include_usage": True} if profile.stream_usage else None,
             temperature=settings.temperature,
             top_p=settings.top_p,
             seed=settings.seed,
             stop=settings.stop or None,
-            reasoning_effort=effort,
+            reasoning_effort=settings.reasoning,
+            web_search_options={} if settings.web_search else None,
             **{profile.max_tokens_field: settings.max_tokens},
             **self._cache_fields(request),
+            **self._tool_fields(request),
         )
-        return body, ChatReader(self.name)
+        if "tools" in body and profile.tools_stop_reasoning:
+            if settings.reasoning not in (None, "none"):
+                self._warn(f"takes tools only with reasoning off. Use openai:{self.model_id}.")
+            body["reasoning_effort"] = "none"
+        # A server that holds every token to a schema leaves the model no way to call a tool.
+        if request.output_schema and (profile.schema_with_tools or "tools" not in body):
+            answer = schemas.for_openai(request.output_schema, profile.strict_schema)
+            shaped = {"type": "json_schema", "json_schema": answer}
+            body["response_format"] = shaped if profile.json_schema else {"type": "json_object"}
+        return body, _Reader(self, request)
+
+    def _tool_fields(self, request: Request) -> Json:
+        tools, allowed = self._tools(request)
+        choice: Any = request.settings.tool_choice
+        if choice not in (None, "none", "required"):
+            if self._props:  # llama.cpp takes no name, and would go on as if nothing was asked
+                tools, choice = [tool for tool in tools if tool.name == choice], "required"
+            else:
+                choice = {"type": "function", "function": {"name": choice}}
+        elif allowed is not None and choice != "none":
+            named = [{"type": "function", "function": {"name": name}} for name in allowed]
+            among = {"mode": choice or "auto", "tools": named}
+            choice = {"type": "allowed_tools", "allowed_tools": among} if allowed else "none"
+        return {"tools": self._encode_tools(tools), "tool_choice": choice} if tools else {}
 
     def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
-        return self.profile.strict_schema and (self.profile.schema_with_tools or not tools)
+        profile = self.profile
+        held = profile.json_schema and (profile.schema_with_tools or not tools)
+        return profile.strict_schema and held
+
+    def _fetches(self, file: media.Media) -> bool:
+        is_known_there = isinstance(file, Image) or isinstance(self.provider, OpenRouter)
+        return is_known_there and self.profile.media_urls
+
+    def _stays_in_result(self, file: media.Media) -> bool:
+        return False
+
+    def _mark(self) -> Json:
+        claude = "claude" in self.model_id
+        return {"cache_control": {"type": "ephemeral"}} if claude else super()._mark()
 
     def _messages(self, request: Request) -> list[Raw]:
         if self.profile.alternating:
-            request = replace(request, messages=_alternating(request))
+            request = _alternating(_block_in_question(request))
         return super()._messages(request)
 
     def _tool(self, described: Json, parameters: Json) -> Json:
         return {"type": "function", "function": described | {"parameters": parameters}}
 
     def _given(self, message: Message) -> Json:
+        text = message.text or wire.NOTHING
         if isinstance(message, ToolResult):
-            text = message.text or wire.NOTHING
-            return {"role": "tool", "tool_call_id": wire.safe_id(message.call_id), "content": text}
-        images = message.images if isinstance(message, UserMessage) else ()
-        parts: list[Json] = [{"type": "image_url", "image_url": {"url": i.url}} for i in images]
+            return {"role": "tool", "tool_call_id": self._id(message.call_id), "content": text}
+        parts = [_file(file) for file in media.media_of(message)]
         if parts and message.text:
-            parts.append({"type": "text", "text": message.text})
-        return {"role": "user", "content": parts or message.text or wire.NOTHING}
+            parts.append(self._text(text))
+        return {"role": "user", "content": parts or text}
+
+    @cached_property
+    def _dialect(self) -> str:
+        profile = self.profile
+        return f"chat {profile.short_ids} {profile.signed_calls} {profile.reasoning_field}"
 
     def _encode(self, message: Message, native: Any) -> Raw:
         if not isinstance(message, AssistantMessage):
             return raw(self._given(message))
-        calls = [_call(call) for call in message.calls] or None
+        kept: Json = dict(native or {})
+        calls = [self._call(call) for call in message.calls]
+        if calls and self.profile.signed_calls:
+            calls[0]["extra_content"] = _UNSIGNED
+        for call, extra in zip(calls, kept.pop("extra_content", ()), strict=False):
+            call |= present(extra_content=extra)
+        if (field := self.profile.reasoning_field) is not None:
+            thought = "".join([kept.pop(name, "") for name in _REASONING_FIELDS])
+            # DeepSeek wants its field with every call, even if there was no reasoning.
+            if field and (thought or (calls and field == "reasoning_content")):
+                kept[field] = thought
         text = message.text if calls else message.text or wire.NOTHING
-        return raw(present(role="assistant", content=text, tool_calls=calls) | (native or {}))
+        return raw(present(role="assistant", content=text, tool_calls=calls or None) | kept)
 
+    def _call(self, call: ToolCall) -> Json:
+        written = wire.arguments_text(call.arguments)
+        function = {"name": wire.tool_name(call.name), "arguments": written}
+        return {"id": self._id(call.id), "type": "function", "function": function}
 
-class OllamaModel(ChatModel):
-    """`ollama:NAME`."""
-
-    provider = "ollama"
-    default_url = "http://127.0.0.1:11434/v1"
-    url_variable = "OLLAMA_HOST"
-    key_variables = ("OLLAMA_API_KEY",)
-    needs_key = False
-    _may_be_llama_cpp = False
-
-    def _url_from_environment(self) -> str:
-        """Ollama lets its variable leave out the scheme, the port and the path."""
-        url = super()._url_from_environment().rstrip("/").removesuffix("/v1")
-        if "://" not in url:
-            url = f"http://{url}" if ":" in url.rpartition("]")[2] else f"http://{url}:11434"
-        return url.replace("//0.0.0.0", "//127.0.0.1").replace("//:", "//127.0.0.1:") + "/v1"
+    def _id(self, given: str) -> str:
+        if self.profile.short_ids and not re.fullmatch(r"[A-Za-z0-9]{9}", given):
+            return sha256(given.encode(errors="replace")).hexdigest()[:9]
+        return wire.safe_id(given)
 
 
 class OpenRouterModel(ChatModel):
     """`openrouter:MAKER/NAME`."""
 
-    provider = "openrouter"
-    default_url = "https://openrouter.ai/api/v1"
-    url_variable = "OPENROUTER_BASE_URL"
-    key_variables = ("OPENROUTER_API_KEY",)
-    _may_be_llama_cpp = False
-
-    def _mark(self) -> Json:
-        claude = self.model_id.startswith("anthropic/")
-        return {"cache_control": {"type": "ephemeral"}} if claude else super()._mark()
+    default_provider = OpenRouter
 
 
-def _call(call: ToolCall) -> Json:
-    function = {"name": wire.tool_name(call.name), "arguments": wire.arguments_text(call.arguments)}
-    return {"id": wire.safe_id(call.id), "type": "function", "function": function}
+def _file(file: media.Media) -> Json:
+    if isinstance(file, Image):
+        return {"type": "image_url", "image_url": {"url": file.url}}
+    return {"type": "file", "file": {"filename": media.file_name(file), "file_data": file.url}}
 
 
-def _alternating(request: Request) -> list[Message]:
+def _block_in_question(request: Request) -> Request:
+    """The user cannot speak right after a tool, so a tagged block joins their latest message."""
+    if not request.block or request.messages[-1].text != request.block:
+        return request
+    messages = list(request.messages[:-1])
+    for at, message in reversed(list(enumerate(messages))):
+        if isinstance(message, UserMessage):
+            messages[at] = replace(message, text=message.text + SEPARATOR + request.block)
+            return replace(request, messages=messages, block="")
+    return request
+
+
+def _alternating(request: Request) -> Request:
     """Many chat templates raise an error unless the user starts and the two take turns."""
     result: list[Message] = []
     for message in wire.in_call_order(request.messages):
@@ -191,6 +247,207 @@ def _alternating(request: Request) -> list[Message]:
         last = result.pop()
         joined = replace(message, text="\n\n".join(filter(None, [last.text, message.text])))
         if isinstance(last, UserMessage) and isinstance(joined, UserMessage):
-            joined = replace(joined, images=last.images + joined.images)
+            files = {"images": last.images + joined.images, "pdfs": last.pdfs + joined.pdfs}
+            joined = replace(joined, **files)
         result.append(joined)
-    return [_OPENING, *result] if result and isinstance(result[0], AssistantMessage) else result
+    if result and isinstance(result[0], AssistantMessage):
+        result.insert(0, _OPENING)
+    return replace(request, messages=result)
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _Call(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Part(Struct, gc=False):
+    text: str = ""
+    thinking: "str | list[_Part]" = ""
+
+
+class _Annotation(Struct, gc=False):
+    url_citation: Json | None = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Call] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    reasoning_details: list[Json] | None = None
+    annotations: list[_Annotation] | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    message: _Delta | None = None
+    error: Any = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: int | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: "_Chunk | None" = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+class _OpenCall(Struct):
+    id: str
+    name: str = ""
+    arguments: list[str] = []
+    extra_content: Json | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return wire.is_object("".join(self.arguments))
+
+
+class _Reader(Reader):
+    def __init__(self, model: ChatModel, request: Request) -> None:
+        super().__init__(model, request)
+        self._calls: list[_OpenCall] = []
+        self._by_index: dict[int | None, _OpenCall] = {}
+        self._pieces: dict[str, list[str]] = {}  # of the refusal and the reasoning
+        self._details: list[Json] = []
+        self._usage = _Usage()
+        self._finish = ""
+        self._has_choice = False
+
+    def read(self, data: bytes) -> str | None:
+        chunk = _decode(data)
+        if chunk.error:
+            raise Rejection(chunk.error)
+        self._usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self._usage
+        if not chunk.choices:
+            return None
+        choice, self._has_choice = chunk.choices[0], True
+        if choice.finish_reason:
+            self._finish = choice.finish_reason.lower()
+            if self._finish in ("error", "abort", "insufficient_system_resource", "network_error"):
+                raise Rejection(choice.error or f"the reply ended with '{self._finish}'")
+        if not (delta := choice.delta or choice.message):
+            return None
+        for call in delta.tool_calls or ():
+            self._add_call(call)
+        if delta.refusal or delta.reasoning or delta.reasoning_content or delta.reasoning_details:
+            self._add_unshown(delta)
+        for annotation in delta.annotations or ():
+            if page := annotation.url_citation:
+                self._cite(page.get("url"), page.get("title"), page.get("content"))
+        if not isinstance(content := delta.content, list):
+            return content
+        for part in content:  # Mistral's reasoning
+            thought = part.thinking
+            self._think(thought if isinstance(thought, str) else "".join([p.text for p in thought]))
+        return "".join([part.text for part in content])
+
+    def _add_call(self, piece: _Call) -> None:
+        """Servers leave out ids and indexes, give all calls the same, and repeat themselves."""
+        function, given = piece.function or _Function(), str(piece.id or "")
+        name, more = function.name or "", function.arguments or ""
+        more = wire.json_text(more) if isinstance(more, dict) else more
+        call = self._by_index.get(piece.index)
+        if call and name and call.name:
+            if given and call.id and (given, name) == (call.id, call.name):
+                more = "" if more == "".join(call.arguments) and call.is_whole else more
+            elif (
+                (given and call.id) or call.is_whole or (piece.index is None and name != call.name)
+            ):
+                call = None
+        if call is None:
+            call = self._by_index[piece.index] = _OpenCall(given)
+            self._calls.append(call)
+        call.id = call.id or given
+        call.name += "" if name == call.name else name
+        call.extra_content = piece.extra_content or call.extra_content
+        if more:
+            if call.arguments == ["{}"]:  # it only held the place
+                call.arguments.clear()
+            call.arguments.append(more)
+
+    def _add_unshown(self, delta: _Delta) -> None:
+        for field in ("refusal", *_REASONING_FIELDS):
+            if piece := getattr(delta, field):
+                self._pieces.setdefault(field, []).append(piece)
+        details = delta.reasoning_details or ()
+        self._details += details
+        shown = "".join([str(part.get("text") or part.get("summary") or "") for part in details])
+        self._think(delta.reasoning or delta.reasoning_content or shown)
+
+    def reply(self) -> Reply | None:
+        if not (self._finish or (self.finished and self._has_choice)):
+            return None
+        data: Json = {field: "".join(pieces) for field, pieces in self._pieces.items()}
+        if "refusal" in data or self._finish.startswith(("content_filter", "sensitive", "safety")):
+            raise declined(data.get("refusal", self._finish))
+        if self._details:
+            data = {"reasoning_details": _joined(self._details)}
+        if any(extras := [call.extra_content for call in self._calls]):
+            data["extra_content"] = extras
+        calls = [
+            ToolCall(call.id or wire.new_id(), call.name, "".join(call.arguments) or "{}")
+            for call in self._calls
+        ]
+        return Reply(
+            calls=tuple(calls),
+            usage=self._tokens(),
+            native=Native("chat", self._model, data) if data else None,
+            truncated=self._is_cut_off(),
+        )
+
+    def _tokens(self) -> Usage:
+        usage = self._usage
+        sent, cache = usage.prompt_tokens or 0, usage.prompt_tokens_details or _Details()
+        # Gemini and xAI count reasoning only in the total.
+        made = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - sent)
+        read = cache.cached_tokens or usage.prompt_cache_hit_tokens or 0
+        return self._usage_of(sent, made, read, cache.cache_write_tokens or 0)
+
+    def _is_cut_off(self) -> bool:
+        """With a call under way, some servers give "tool_calls" as the reason, or none."""
+        if re.search("length|max_tokens|context", self._finish):
+            return True
+        if self._finish == "stop" and not self._calls:
+            return False
+        last = self._calls[-1] if self._calls and not self._finish else None
+        is_partial = last is not None and bool(last.arguments) and not last.is_whole
+        return is_partial or self._reached_limit(self._usage.completion_tokens or 0)
+
+
+def _joined(details: list[Json]) -> list[Json]:
+    """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+    blocks = []
+    for (kind, _), group in groupby(details, lambda piece: (piece.get("type"), piece.get("index"))):
+        pieces = list(group)
+        if kind not in ("reasoning.text", "reasoning.summary"):
+            blocks += pieces
+            continue
+        field = kind.removeprefix("reasoning.")
+        block = {k: v for piece in pieces for k, v in piece.items() if v not in (None, "")}
+        blocks.append(block | {field: "".join([str(piece.get(field) or "") for piece in pieces])})
+    return blocks

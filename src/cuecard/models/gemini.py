@@ -1,17 +1,15 @@
 """Google's Gemini API, through `streamGenerateContent`."""
 
-import os
 from collections.abc import Sequence
 from itertools import groupby
 from mimetypes import guess_type
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from cuecard.core.errors import ModelUnavailableError
+from cuecard.core.errors import ConfigError, ModelUnavailableError
 from cuecard.core.messages import (
     AssistantMessage,
     Image,
@@ -22,37 +20,29 @@ from cuecard.core.messages import (
     Usage,
     UserMessage,
 )
-from cuecard.models import schemas, wire
+from cuecard.models import media, schemas, wire
 from cuecard.models.base import Reply, Request
 from cuecard.models.failures import Rejection, declined
-from cuecard.models.outline import CALL, Outline, filled, plain
+from cuecard.models.parts import CALL, PartOrder, parts_of
+from cuecard.models.providers import Gemini
 from cuecard.models.remote import Reader, RemoteModel
 from cuecard.models.wire import Json, present, raw
 
-# Base64 of "skip_thought_signature_validator": Google's stand-in for a call that it did not make.
-UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
-_FILTERED = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
+_FILTERED = (
+    *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST"),
+    *("PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
+)
 
 
 class GeminiModel(RemoteModel):
     """`gemini:NAME`."""
 
-    provider = "gemini"
     api = "gemini"
-    default_url = "https://generativelanguage.googleapis.com"
-    url_variable = "GOOGLE_GEMINI_BASE_URL"
-    key_variables = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+    default_provider = Gemini
+    has_system_role = False
 
-    async def takes_late_system(self) -> bool:
-        return False  # the API has no system role
-
-    def _path(self) -> str:
-        version = "" if "/v1" in self.base_url else "/v1beta"
-        model = quote(self.model_id.removeprefix("models/"))
-        return f"{version}/models/{model}:streamGenerateContent?alt=sse"
-
-    def _own_headers(self, key: str) -> dict[str, str]:
-        return {"x-goog-api-key": key} if key else {}
+    def _stays_in_result(self, file: media.Media) -> bool:
+        return self.profile.result_media and file.url.startswith("data:")
 
     def _enforces(self, schema: Json, tools: Sequence[ToolSpec]) -> bool:
         return self.profile.schema_with_tools or not tools
@@ -82,34 +72,42 @@ class GeminiModel(RemoteModel):
         tools, allowed = self._tools(request)
         if tools:
             body["tools"] = [{"functionDeclarations": self._encode_tools(tools)}]
-        if allowed is not None:
-            only = {"mode": "VALIDATED", "allowedFunctionNames": allowed}
-            body["toolConfig"] = {"functionCallingConfig": only if allowed else {"mode": "NONE"}}
+        if calling := _calling(settings.tool_choice, allowed):
+            body["toolConfig"] = {"functionCallingConfig": calling}
+        if settings.web_search:
+            body.setdefault("tools", []).append({"googleSearch": {}})
+        if settings.web_search and tools:
+            if self.profile.thinking == "budget":
+                raise ConfigError(
+                    f"{self.name} cannot both search the web and call tools. Use Gemini 3 or later."
+                )
+            body.setdefault("toolConfig", {})["includeServerSideToolInvocations"] = True
         if (schema := request.output_schema) and self._enforces(schema, tools):
             config["responseMimeType"] = "application/json"
             config["responseJsonSchema"] = schemas.for_gemini(schema)
-        return body, _Reader(self.name)
+        return body, _Reader(self, request)
 
     def _thinking(self, effort: str) -> Json:
+        shown = {"includeThoughts": True} if effort != "none" and self.profile.summaries else {}
         if self.profile.thinking == "budget":
-            return {"thinkingBudget": wire.thinking_budget(effort)}
-        return {"thinkingLevel": effort.upper()}
+            return {"thinkingBudget": wire.thinking_budget(effort), **shown}
+        return {"thinkingLevel": effort.upper(), **shown}
 
     def _tool(self, described: Json, parameters: Json) -> Json:
         return described | {"parametersJsonSchema": schemas.for_gemini(parameters)}
 
     def _encode(self, message: Message, native: Any) -> Raw:
+        parts = [_file(file) for file in media.media_of(message)]
         if isinstance(message, ToolResult):
             result = {"output" if message.status == "done" else "error": message.text}
             named = {"id": wire.safe_id(message.call_id), "name": wire.tool_name(message.name)}
-            return raw({"functionResponse": {**named, "response": result}})
+            return raw({"functionResponse": present(**named, response=result, parts=parts or None)})
         if isinstance(message, UserMessage):
-            parts = [_image(image) for image in message.images]
             if message.text or not parts:
                 parts.append({"text": message.text or wire.NOTHING})
             return wire.several(parts)
-        parts, first_call = [], {"thoughtSignature": UNSIGNED}
-        for part, fields in filled(message, native) or plain(message):
+        first_call = {"thoughtSignature": wire.UNSIGNED}
+        for part, fields in parts_of(message, native):
             if isinstance(part, ToolCall):
                 named = {"id": wire.safe_id(part.id), "name": wire.tool_name(part.name)}
                 call = {**named, "args": wire.arguments(part.arguments)}
@@ -120,11 +118,23 @@ class GeminiModel(RemoteModel):
         return wire.several(parts)
 
 
-def _image(image: Image) -> Json:
-    if inline := wire.inline_image(image.url):
+def _calling(choice: str | None, allowed: list[str] | None) -> Json | None:
+    if choice == "none" or allowed == []:
+        return {"mode": "NONE"}
+    if choice:
+        return present(
+            mode="ANY", allowedFunctionNames=allowed if choice == "required" else [choice]
+        )
+    return {"mode": "VALIDATED", "allowedFunctionNames": allowed} if allowed else None
+
+
+def _file(file: media.Media) -> Json:
+    if inline := media.inline(file):
         return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
-    kind = guess_type(image.url.partition("?")[0])[0] or "image/jpeg"
-    return {"fileData": {"mimeType": kind, "fileUri": image.url}}
+    kind = "application/pdf"
+    if isinstance(file, Image):
+        kind = guess_type(file.url.partition("?")[0])[0] or "image/jpeg"
+    return {"fileData": {"mimeType": kind, "fileUri": file.url}}
 
 
 class _Call(Struct):
@@ -138,15 +148,27 @@ class _Part(Struct, rename="camel", gc=False):
     thought: bool = False
     thought_signature: str | None = None
     function_call: _Call | None = None
+    tool_call: Json | None = None  # a search that the provider ran itself,
+    tool_response: Json | None = None  # and what came of it
 
 
 class _Content(Struct, gc=False):
     parts: list[_Part] | None = None
 
 
+class _Source(Struct):
+    web: Json | None = None
+
+
+class _Grounding(Struct, rename="camel"):
+    grounding_chunks: list[_Source] | None = None
+
+
 class _Candidate(Struct, rename="camel", gc=False):
     content: _Content | None = None
     finish_reason: str | None = None
+    continuation_token: str | None = None
+    grounding_metadata: _Grounding | None = None
 
 
 class _Usage(Struct, rename="camel", gc=False):
@@ -167,8 +189,10 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 
 
 class _Reader(Reader):
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, model: GeminiModel, request: Request) -> None:
+        super().__init__(model, request)
+        self._spent = Usage()  # before the reply was paused
+        self._token: str | None = None
         self._parts: list[_Part] = []
         self._usage = _Usage()
         self._finish: str | None = None
@@ -186,40 +210,58 @@ class _Reader(Reader):
         self._finish = candidate.finish_reason or self._finish
         parts = (candidate.content and candidate.content.parts) or []
         self._parts += parts
+        self._token = candidate.continuation_token or self._token
+        self._think("".join([part.text for part in parts if part.thought]))
+        if grounding := candidate.grounding_metadata:
+            for page in filter(None, [source.web for source in grounding.grounding_chunks or ()]):
+                self._cite(page.get("uri"), page.get("title"))
         return "".join([part.text for part in parts if not part.thought])
+
+    def continuation(self, body: Json) -> Json | None:
+        if not (self._finish == "CONTINUATION" and (token := self._token)):
+            return None
+        self._spent, self._usage = self._tokens(), _Usage()
+        self._finish, self._token, self.finished = None, None, False
+        return body | {"continuationToken": token}
+
+    def _tokens(self) -> Usage:
+        usage = self._usage
+        made = usage.candidates_token_count + usage.thoughts_token_count
+        return self._spent + Usage(usage.prompt_token_count, made, usage.cached_content_token_count)
 
     def reply(self) -> Reply | None:
         if not self._finish:
             return None
         if self._finish.removeprefix("IMAGE_") in _FILTERED:
             raise declined(self._finish)
-        if self._finish not in ("STOP", "MAX_TOKENS"):  # such as a call that the model garbled
+        if self._finish not in ("STOP", "MAX_TOKENS", "CONTINUATION"):  # such as a garbled call
             raise ModelUnavailableError(f"the reply ended with {self._finish}.", 0)
-        outline, calls = Outline(), []
+        order, calls = PartOrder(), []
         for is_plain, parts in groupby(self._parts, _is_plain_text):
             if is_plain:
                 if length := sum([len(part.text) for part in parts]):
-                    outline.add(length, {})
+                    order.add(length, {})
                 continue
             for part in parts:
                 signed = present(thoughtSignature=part.thought_signature)
                 if call := part.function_call:
-                    call_id = call.id or f"call_{os.urandom(8).hex()}"
+                    call_id = call.id or wire.new_id()
                     calls.append(ToolCall(call_id, call.name, wire.json_text(call.args or {})))
-                    outline.add(CALL, signed)
+                    order.add(CALL, signed)
+                elif searched := present(toolCall=part.tool_call, toolResponse=part.tool_response):
+                    order.add(None, searched | signed)
                 elif not part.thought:
-                    outline.add(len(part.text), signed)
+                    order.add(len(part.text), signed)
                 elif signed:
-                    outline.add(None, {"text": part.text, "thought": True, **signed})
-        usage = self._usage
-        made = usage.candidates_token_count + usage.thoughts_token_count
+                    order.add(None, {"text": part.text, "thought": True, **signed})
         return Reply(
             calls=tuple(calls),
-            usage=Usage(usage.prompt_token_count, made, usage.cached_content_token_count),
-            native=outline.native("gemini", self._model),
-            truncated=self._finish == "MAX_TOKENS",
+            usage=self._tokens(),
+            native=order.native("gemini", self._model),
+            truncated=self._finish != "STOP",
         )
 
 
 def _is_plain_text(part: _Part) -> bool:
-    return not (part.thought or part.thought_signature or part.function_call)
+    is_tool = part.function_call or part.tool_call or part.tool_response
+    return not (part.thought or part.thought_signature or is_tool)

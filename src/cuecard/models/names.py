@@ -6,14 +6,13 @@ from importlib import import_module
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.models.base import Model
 
-ADAPTERS = {  # prefix: class and module, imported only when it is named
-    "openai": ("ResponsesModel", "responses"),
-    "openai-chat": ("ChatModel", "chat"),
-    "anthropic": ("AnthropicModel", "anthropic"),
-    "gemini": ("GeminiModel", "gemini"),
-    "ollama": ("OllamaModel", "chat"),
-    "openrouter": ("OpenRouterModel", "chat"),
-    "local": ("LocalModel", "local"),
+_FORMATS = {  # a module of this package and its class, imported only when it is needed
+    "anthropic": "AnthropicModel",
+    "chat": "ChatModel",
+    "converse": "ConverseModel",
+    "gemini": "GeminiModel",
+    "ollama": "OllamaModel",
+    "responses": "ResponsesModel",
 }
 DEFAULTS = {  # the first of these keys that is set chooses the model
     "OPENAI_API_KEY": "openai:gpt-6.1-sol",
@@ -22,6 +21,7 @@ DEFAULTS = {  # the first of these keys that is set chooses the model
     "GOOGLE_API_KEY": "gemini:gemini-flash-latest",
     "OPENROUTER_API_KEY": "openrouter:openrouter/auto",
 }
+_OTHER_NAMES = {"google": "gemini", "claude": "anthropic", "aws": "bedrock", "grok": "xai"}
 _MAKERS = {"openai": ("gpt-", "o1", "o3", "o4"), "anthropic": ("claude",), "gemini": ("gemini",)}
 
 
@@ -37,13 +37,21 @@ def resolve_model(model: str | Model | None) -> Model:
     name = (model or "").strip() or _default_name()
     prefix, _, rest = name.partition(":")
     prefix, rest = prefix.strip().lower(), rest.strip()
-    if prefix not in ADAPTERS:
+    if prefix == "local":
+        from cuecard.models.local import LocalModel
+
+        return LocalModel(rest)
+    from cuecard.models.providers import PROVIDERS
+
+    if not (provider := PROVIDERS.get(prefix)):
+        known = [*PROVIDERS, "local"]
         raise ConfigError(
-            f"Unknown model '{name}'.{_suggestion(name)} "
-            f"Write PROVIDER:NAME, where the provider is one of {', '.join(ADAPTERS)}."
+            f"Unknown model '{name}'.{_suggestion(name, known)} "
+            f"Write PROVIDER:NAME, where the provider is one of {', '.join(known)}."
         )
-    adapter, module = ADAPTERS[prefix]
-    made: Model = getattr(import_module(f"cuecard.models.{module}"), adapter)(rest)
+    module = "ollama" if prefix == "ollama" else provider.api_for(rest)
+    kind = getattr(import_module(f"cuecard.models.{module}"), _FORMATS[module])
+    made: Model = kind(rest, provider=provider())
     return made
 
 
@@ -60,7 +68,7 @@ def _default_name() -> str:
     )
 
 
-def _suggestion(name: str) -> str:
+def _suggestion(name: str, known: list[str]) -> str:
     if name.lower().endswith(".gguf"):
         return f" Did you mean 'local:{name}'?"
     bare = name.replace(":", "/").rpartition("/")[2]  # other libraries write PROVIDER/NAME
@@ -68,5 +76,5 @@ def _suggestion(name: str) -> str:
         if bare.lower().startswith(starts) and ":" not in name:
             return f" Did you mean '{prefix}:{bare}'?"
     prefix, colon, rest = name.replace("/", ":", ":" not in name).partition(":")
-    prefix = {"google": "gemini", "claude": "anthropic"}.get(prefix.lower(), prefix)
-    return did_you_mean(prefix, ADAPTERS).replace("'?", f"{colon}{rest}'?")
+    prefix = _OTHER_NAMES.get(prefix.lower(), prefix)
+    return did_you_mean(prefix, known).replace("'?", f"{colon}{rest}'?")

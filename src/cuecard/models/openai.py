@@ -1,4 +1,4 @@
-"""What OpenAI's two APIs share: their address, and where instructions and cache marks go."""
+"""What OpenAI's two APIs share: where instructions and cache marks go."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -10,14 +10,11 @@ from cuecard.core.messages import Message, UserMessage
 from cuecard.core.prompts import SEPARATOR
 from cuecard.models.base import Request
 from cuecard.models.marks import Marker, previous_end, without_block
-from cuecard.models.remote import RemoteModel
+from cuecard.models.remote import LONG_MARKS, RemoteModel
 from cuecard.models.wire import Json, raw, safe_id
 
 
 class OpenAIModel(RemoteModel):
-    default_url = "https://api.openai.com/v1"
-    url_variable = "OPENAI_BASE_URL"
-    key_variables = ("OPENAI_API_KEY",)
     _text_type: str  # of a part that holds text
 
     @abstractmethod
@@ -51,6 +48,7 @@ class OpenAIModel(RemoteModel):
         """Put marks in the encoded history, and give the parts of the leading message."""
         lasting = without_block(request)
         marks = self._marker.choose(request, lasting, previous_end(request, lasting))
+        request.scratch[LONG_MARKS] = marks.long
         mark = self._long_mark() if marks.long else self._mark()
         for at in marks.messages:
             message = self._given(lasting[at])

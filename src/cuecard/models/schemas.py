@@ -40,7 +40,22 @@ def for_tool(schema: Json) -> Json:
             root["properties"] = option.get("properties", {}) | root["properties"]
         rule = f"The arguments must also fit: {json.dumps(conditions, ensure_ascii=False)}"
         root["description"] = f"{root.get('description', '')} {rule}".strip()
-    return root
+    whole: Json = _with_items(root)
+    return whole
+
+
+def _with_items(schema: Any) -> Any:
+    """OpenAI refuses an array that does not say what its items are, even if they are anything."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = _mapped(schema, _with_items)
+    kinds = schema.get("type")
+    is_array = "array" in kinds if isinstance(kinds, list) else kinds == "array"
+    if is_array and isinstance(items := schema.get("items", True), bool):
+        if not items:
+            schema.setdefault("maxItems", len(schema.get("prefixItems", ())))
+        schema["items"] = {}
+    return schema
 
 
 def for_gemini(schema: Any) -> Any:
@@ -53,7 +68,7 @@ def for_gemini(schema: Any) -> Any:
 
 def for_openai(schema: Json, try_strict: bool) -> Json:
     strict = try_strict and _enforceable(schema, require_all=True)
-    return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
+    return {"name": "answer", "schema": strict or _with_items(schema), "strict": bool(strict)}
 
 
 def for_claude(schema: Json) -> Json | None:

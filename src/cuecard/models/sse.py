@@ -1,8 +1,8 @@
-"""Server-sent events: from bytes, split anywhere, to the data of each event."""
+"""Streams of events: from bytes, split anywhere, to the data of each event."""
 
 
 class EventParser:
-    """Takes time in proportion to its input, however long a line is."""
+    """Server-sent events. Takes time in proportion to its input, however long a line is."""
 
     __slots__ = ("_after_cr", "_rest")
 
@@ -34,6 +34,20 @@ class EventParser:
         start = self._after_cr and piece.startswith(b"\n")  # the second half of a CRLF
         self._after_cr = piece.endswith(b"\r")
         return piece[start:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+class LineParser:
+    """JSON Lines."""
+
+    def __init__(self) -> None:
+        self._rest = bytearray()
+
+    def feed(self, piece: bytes) -> list[bytes]:
+        self._rest += piece
+        if b"\n" not in piece:
+            return []
+        *lines, self._rest = self._rest.split(b"\n")
+        return [bytes(line) for line in lines if line.strip()]
 
 
 def _data_of(event: bytes) -> bytes:

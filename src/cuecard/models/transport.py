@@ -2,8 +2,11 @@
 
 import asyncio
 import atexit
-from collections.abc import AsyncGenerator, Mapping
+import os
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from io import BytesIO
 from ipaddress import ip_address
 from math import inf
@@ -20,6 +23,7 @@ MAX_SECONDS = 2 * 3600.0
 LARGE_BYTES = 2**20  # aiohttp wants a larger body as a file, to write it in pieces
 CONNECT_SECONDS = 10.0
 DRAIN_SECONDS = 0.5
+_OWN_AUTHORITIES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
 _clients: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
@@ -60,20 +64,26 @@ def _close_abandoned(exiting: bool = True) -> None:
 
 
 class Endpoint:
-    """An address with its headers and proxy, worked out once and not for each request."""
+    """An address with its proxy, worked out once. `authorize` gives each request its headers."""
 
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, url: str, authorize: Callable[[str, bytes | None], Awaitable[dict[str, str]]]
+    ) -> None:
         self.url = URL(url)
-        self.headers = {"content-type": "application/json", **headers}
+        self._authorize = authorize
         self.is_local = _is_loopback(self.url.host or "")
         self.proxy = None if self.is_local else _proxy_for(self.url)
         self.place = str(self.url.origin())  # for messages: a path or a query can hold a key
         self.has_answered = False
+        is_secure = "https" in (self.url.scheme, self.proxy and self.proxy.scheme)
+        self.trust = _trust(*map(os.environ.get, _OWN_AUTHORITIES)) if is_secure else True
 
     async def send(
         self, body: bytes | None, timeout: float, headers: Mapping[str, str] | None = None
     ) -> "Exchange":
         """POST, or with no body GET. The caller closes what it gets."""
+        proof = await self._authorize(str(self.url), body)
+        headers = {"content-type": "application/json", **proof, **(headers or {})}
         # A kept connection can be closed just as it is used again. llama.cpp does so often.
         may_repeat = self.has_answered
         while True:
@@ -87,6 +97,22 @@ class Endpoint:
             else:
                 self.has_answered = True
                 return exchange
+
+
+@cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """The operating system's certificate authorities, and those that the environment adds."""
+    import truststore
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if file or folder:
+        try:
+            context.load_verify_locations(file or None, folder or None)
+        except OSError as error:
+            raise ConfigError(
+                f"SSL_CERT_FILE names {file}, which cannot be used: {error}"
+            ) from None
+    return context
 
 
 def _hung_up(error: Exception) -> bool:
@@ -130,7 +156,7 @@ class Exchange:
         self._size = 0
         self._watchdog: asyncio.TimerHandle | None = None
 
-    async def start(self, body: bytes | None, headers: Mapping[str, str] | None) -> None:
+    async def start(self, body: bytes | None, headers: Mapping[str, str]) -> None:
         to, known = self._endpoint, _clients.get(self._loop)
         client = known[0] if known else await _new_client(self._loop)
         async with asyncio.timeout(self._timeout):
@@ -138,12 +164,13 @@ class Exchange:
                 "GET" if body is None else "POST",
                 to.url,
                 data=BytesIO(body) if body and len(body) > LARGE_BYTES else body,
-                headers={**to.headers, **headers} if headers else to.headers,
+                headers=headers,
+                ssl=to.trust,
                 proxy=to.proxy,
                 allow_redirects=False,  # a redirect would take the key somewhere else
             )
-        kind = self.response.headers.get("content-type", "")
-        self.is_json, self.is_page = "json" in kind, "html" in kind
+        self.content_type = kind = self.response.headers.get("content-type", "")
+        self.is_json, self.is_page = "json" in kind and "ndjson" not in kind, "html" in kind
 
     async def read(self) -> bytes:
         """The next bytes of the response; none at its end."""
@@ -197,7 +224,7 @@ class Exchange:
         if isinstance(error, aiohttp.ClientSSLError):
             return ModelError(
                 f"no secure connection to {place}: {error.__cause__}. "
-                "For a private certificate authority, set SSL_CERT_FILE."
+                "Add a private certificate authority to the system's store, or set SSL_CERT_FILE."
             )
         if isinstance(error, aiohttp.ClientHttpProxyError):
             kind = ModelUnavailableError if error.status >= 500 else ModelError

@@ -1,6 +1,7 @@
 """Pieces of a request that several APIs share."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from cuecard.core.messages import AssistantMessage, Message
 Json = dict[str, Any]
 NOTHING = "(empty)"  # stands in where an API refuses blank text
 OPENING = "(The conversation begins.)"  # for an API that wants the user to speak first
+# Base64 of "skip_thought_signature_validator": Google's stand-in for a call that it did not make.
+UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 _INVALID = "invalid_arguments"
 
 
@@ -60,6 +63,11 @@ def safe_id(given: str) -> str:
     return "call_" + sha256(given.encode(errors="replace")).hexdigest()[:32]
 
 
+def new_id() -> str:
+    """For a call that came without one."""
+    return f"call_{os.urandom(8).hex()}"
+
+
 def tool_name(given: str) -> str:
     """A model can call a name that no API would take back."""
     return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-]|$)", "_", given)[:64]
@@ -73,16 +81,14 @@ def arguments(written: str) -> Json:
         return {_INVALID: written} if written.strip() else {}
 
 
+def is_object(written: str) -> bool:
+    return written.rstrip().endswith("}") and _INVALID not in arguments(written)
+
+
 def arguments_text(written: str) -> str:
     """As written where that is valid, since a server's cache holds those very tokens."""
     parsed = arguments(written)
     return written if parsed and _INVALID not in parsed else json_text(parsed)
-
-
-def inline_image(url: str) -> tuple[str, str] | None:
-    """The media type and base64 data of a `data:` address."""
-    head, _, data = url.partition(",")
-    return (head[5:].partition(";")[0], data) if head.startswith("data:") else None
 
 
 def in_call_order(messages: Sequence[Message]) -> list[Message]:

@@ -1,7 +1,7 @@
-"""Where a reply's text and calls stood among its reasoning, so that all can go back in order.
+"""The order of a reply's text, calls and reasoning, kept so that all can go back as they came.
 
-An outline holds neither the text nor the calls. They stay in the message, stored once, and a
-call keeps whatever id the loop gave it.
+It holds neither the text nor the calls. They stay in the message, stored once, and a call keeps
+whatever id the loop gave it.
 """
 
 from typing import Any, Literal
@@ -13,7 +13,7 @@ CALL: Literal["call"] = "call"
 Part = tuple[str | ToolCall | None, Json]  # with the provider's own fields; None: only those
 
 
-class Outline:
+class PartOrder:
     def __init__(self) -> None:
         self._slots: list[list[Any]] = []
 
@@ -26,8 +26,15 @@ class Outline:
         return Native(api, model, {"outline": self._slots, **more}) if needed else None
 
 
-def filled(message: AssistantMessage, native: Json | None) -> list[Part] | None:
-    """The parts of a message by its outline, unless it has none or no longer fits it."""
+def parts_of(message: AssistantMessage, native: Json | None) -> list[Part]:
+    """The parts as they came if their order is known, or else the text and then the calls."""
+    said: list[Part] = [(message.text, {})] if message.text.strip() else []
+    plain: list[Part] = [*said, *[(call, {}) for call in message.calls]]
+    return in_order(message, native) or plain or [(NOTHING, {})]
+
+
+def in_order(message: AssistantMessage, native: Json | None) -> list[Part] | None:
+    """The parts as they came, unless no order was kept or the message no longer fits it."""
     if native is None or not (message.calls or message.text.strip()):
         return None
     parts: list[Part] = []
@@ -43,8 +50,3 @@ def filled(message: AssistantMessage, native: Json | None) -> list[Part] | None:
         else:
             return None
     return parts if at == len(message.text) and not calls else None
-
-
-def plain(message: AssistantMessage) -> list[Part]:
-    said: list[Part] = [(message.text, {})] if message.text.strip() else []
-    return [*said, *[(call, {}) for call in message.calls]] or [(NOTHING, {})]
