@@ -1,0 +1,1 @@
+"""The workloads, rules and clients of bill.py."""
