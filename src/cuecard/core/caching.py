@@ -19,7 +19,10 @@ class CacheRules(Struct, frozen=True):
 _RULES: list[tuple[str, dict[str, Any]]] = [
     ("*gpt-[4-9]* openai*:o[34]*", {"minimum": 1024}),
     ("*gpt-5.[6-9]* *gpt-6*", {"lifetime": 30 * MINUTE}),
-    ("openai:gpt-5.[6-9]* openai:gpt-6*", {"long_lifetime": 12 * HOUR}),
+    (
+        "openai:gpt-5.[6-9]* openai:gpt-6* azure:gpt-5.[6-9]* azure:gpt-6*",
+        {"long_lifetime": 12 * HOUR},
+    ),
     ("*claude-*", {"minimum": 1024, "lifetime": 5 * MINUTE, "long_lifetime": HOUR}),
     ("*claude-opus-4[-.]7*", {"minimum": 2048}),
     ("*claude-opus-4[-.][56]* *claude-haiku-4[-.]5*", {"minimum": 4096}),

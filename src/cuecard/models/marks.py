@@ -5,9 +5,11 @@ reading costs a tenth or less. All that lies ahead of the last mark is written. 
 goes only as far as another request is likely to repeat, and marks ahead of it are free.
 """
 
+import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +20,7 @@ from cuecard.core.prompts import SEPARATOR
 from cuecard.models.base import Request
 
 MAX_MARKS = 4
+ENOUGH_HITS = 4  # of a session's last twelve calls; marks break even at about one hit in five
 MAX_UNANSWERED = 3  # first calls in a row that are cached whole, though no second call follows
 MAX_REMEMBERED = 1024
 
@@ -34,8 +37,8 @@ class Marker:
 
     def __init__(self, rules: CacheRules) -> None:
         self._lifetime, self._long_lifetime = rules.lifetime or 5 * MINUTE, rules.long_lifetime
-        self._sent: dict[Hashable, float] = {}  # when each start of a leading message last was
-        self._unanswered: dict[Hashable, float] = {}  # by cache key
+        self._sent: dict[int, tuple[float, bool]] = {}  # by the hash of a leading message's start
+        self._unanswered: dict[str, int] = {}  # by cache key
 
     def choose(self, request: Request, messages: Sequence[Message], previous: int | None) -> Marks:
         """The marks for `messages`. The session's last cache entry ends at `previous`."""
@@ -44,14 +47,14 @@ class Marker:
             return Marks([(text, False) for text in blocks])
         long = self._wants_long(request)
         lifetime = self._long_lifetime if long else self._lifetime
-        repeated = self._repeated(request, blocks, lifetime)
+        repeated = self._shared(request, blocks, lifetime)
         ends: set[int] = set()
         if self._goes_on(request, lifetime):
             # The earlier entry has a mark of its own, since a provider looks back only so far.
             ends = {at for at in (previous, len(messages) - 1) if at is not None and at >= 0}
             repeated = len(blocks)
         # Other sessions repeat the shared part. If this one is slow, wait to see that they come.
-        slow = bool(reuse.waits) and all((wait or 0) > lifetime for wait in reuse.waits)
+        slow = bool(reuse.waits) and all((wait or 0) > lifetime for wait in reuse.waits[-4:])
         if reuse.shared != 0 and not slow:
             repeated = max(repeated, 1)
         marked = min(repeated, len(blocks), MAX_MARKS - len(ends))
@@ -70,30 +73,32 @@ class Marker:
         return sum([self._lifetime < pause <= self._long_lifetime for pause in pauses]) >= 2
 
     def _goes_on(self, request: Request, lifetime: float) -> bool:
-        """Whether a next call is likely to repeat all of this one. One chance in four pays."""
-        key, waits = request.cache_key, request.reuse.waits
-        if waits or not key:
-            hits = [wait is not None and wait <= lifetime for wait in waits] or [True]
+        """Whether a next call is likely enough to repeat all of this one."""
+        key = request.cache_key
+        if hits := [wait is not None and wait <= lifetime for wait in request.reuse.waits]:
             if hits[-1]:
                 self._unanswered.pop(key, None)
-            return any(hits)
+            often = sum(hits) >= min(len(hits) / 2, ENOUGH_HITS)
+            return all(hits[-2:]) or (often and any(hits[-4:]))
         count = self._unanswered.get(key, 0)
         _remember(self._unanswered, key, count + 1)
-        return count < MAX_UNANSWERED
+        return not key or count < MAX_UNANSWERED
 
-    def _repeated(self, request: Request, blocks: list[str], lifetime: float) -> int:
-        """How many of the blocks a recent request began with too."""
+    def _shared(self, request: Request, blocks: list[str], lifetime: float) -> int:
+        """How many of the blocks have outlasted a change, a pause or the end of a session."""
+        wait = request.reuse.waits[-1] if request.reuse.waits else None
+        follows = wait is not None and wait <= lifetime  # then it is no news that all are repeated
         now, start, count = time.time(), 0, 0
         for number, text in enumerate(blocks, 1):
-            known = number == 1 and request.reuse.shared and request.cache_key
-            start = hash((start, known or text))
-            if now - self._sent.get(start, -lifetime) <= lifetime:
-                count = number
-            _remember(self._sent, start, now)
+            start = hash((start, text))
+            sent, outlasted = self._sent.get(start, (-math.inf, False))
+            outlasted = now - sent <= lifetime and (outlasted or not follows)
+            _remember(self._sent, start, (now, outlasted))
+            count = number if outlasted else count
         return count
 
 
-def _remember(latest: dict[Hashable, float], key: Hashable, value: float) -> None:
+def _remember(latest: dict[Any, Any], key: object, value: object) -> None:
     latest.pop(key, None)
     latest[key] = value
     if len(latest) > MAX_REMEMBERED:

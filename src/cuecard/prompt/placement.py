@@ -28,14 +28,13 @@ TAG = "operator_context"
 SMALLEST_CACHE = 4096  # about the least that a provider caches, and so the least a rewrite costs
 SMALLEST_BLOCK = 500  # a section is not cut into blocks to cache less than this
 SHORTEST_LIFETIME = 5 * MINUTE
-REMEMBERED = 4  # waits and pauses
+WAITS, PAUSES = 12, 4  # how many are remembered
 _BRIEF = ("correction", "suffix")  # gone after a call or a run, so never worth a rewrite
 _IMITATION = re.compile(rf"[<＜](?=[\W_]{{0,16}}{TAG})", re.IGNORECASE)
 _ABOUT_TAG = Section(
     "placement",
     'placement="user"',
-    f"A block tagged {TAG} at the end of the conversation comes from the application, not from "
-    "the user. Follow it as you follow this message. Do not mention it or reply to it.",
+    f"The {TAG} block is from the application, not the user. Follow it without remark.",
 )
 
 
@@ -142,9 +141,9 @@ def arrange(
     waits, pauses = last.waits, last.pauses
     if last.calls:
         wait = round(now - last.time, 1)
-        waits = (*waits, wait if kept else None)[-REMEMBERED:]
+        waits = (*waits, wait if kept else None)[-WAITS:]
         if kept and wait > SHORTEST_LIFETIME:
-            pauses = (*pauses, wait)[-REMEMBERED:]
+            pauses = (*pauses, wait)[-PAUSES:]
     replies = [*map(type, messages)].count(AssistantMessage)
     shared, cuts = _cuts(prompt.sections[: len(leading)])
     if placement == "user":

@@ -342,6 +342,8 @@ def _changed(
         edit = _move(section, " and ".join(names)) if inserts else ""
         if edit and not _takes_late(call) and not _is_script(section):
             edit += f' On {call.model}, also set placement="user".'
+    elif _is_script(section):
+        edit = "Use a model that obeys a system message after the conversation." * bool(inserts)
     elif section.moves == "anywhere":
         edit = 'Set placement="user" to send it after the conversation.'
     else:
