@@ -45,6 +45,7 @@ def pay(ticket: str, ctx):
     time.sleep(0.01)
     log(f"ended {ticket}")
     ctx.state[ticket] = "paid"
+    ctx.state.setdefault("app:paid", []).append(ticket)  # as do other calls and processes
     return f"Paid {ticket}."
 
 def rendering(ctx):
@@ -194,6 +195,7 @@ def check_store(folder: Path, outcome: Outcome, requests) -> Iterator[str]:
             yield f"7: SQLite says {verdict}"
     ledger = Counter((folder / "ledger").read_text().splitlines())
     store, tickets, stored, prompts = SqliteSessionService(file), set(), Counter(), set()
+    paid = []
     for name in {turn.session for turn in outcome.turns}:
         session = asyncio.run(store.get_session(app_name="till", session_id=name))
         for call in asyncio.run(store.get_calls(app_name="till", session_id=name)):
@@ -215,9 +217,13 @@ def check_store(folder: Path, outcome: Outcome, requests) -> Iterator[str]:
             outcome.results[f"{message.status}, and {how}"] += 1
             if effect not in truthful.get(message.status, ()):
                 yield f"7: {ticket} is {message.status}, but its effects are {effect}"
+            paid += [ticket] * (message.status == "done")
             if (ticket in session.state) != (message.status == "done"):
                 yield f"7: {ticket} is {message.status}, which its state contradicts"
         yield from [f"7: {ticket} has no result" for ticket in asked.values()]
+    shared = asyncio.run(store.get_shared_state(app_name="till")).get("app:paid", [])
+    if sorted(shared) != sorted(paid):
+        yield f"7: {len(paid)} tickets are done, but the shared list has {len(shared)}"
     asyncio.run(store.close())
     yield from [f"7: '{line}' has no stored call" for line in ledger if line[6:] not in tickets]
     for turn in outcome.turns:

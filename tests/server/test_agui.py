@@ -125,6 +125,7 @@ async def test_an_interrupt_stays_open_until_it_gets_a_valid_answer(ada, effects
 async def test_a_customer_who_asks_again_leaves_the_operators_approval_waiting(owner, ada):
     front = FrontEnd(ada)
     assert (await front.run('CALL refund {"amount": 900}')).outcome is None
+    assert "refund" not in json.dumps(front.raw)
     refused = await front.run("Any news?")
     assert (refused.type, refused.code) == ("RUN_ERROR", "409")
     assert (await owner.get("/sessions/t?user_id=ada"))["approval"]["name"] == "refund"

@@ -76,6 +76,17 @@ async def test_chat_attaches_without_the_server_extra(servers, provider, tmp_pat
     assert "'server' extra" in (await run("serve", env=bare)).stderr
 
 
+async def test_a_turn_is_taken_again_through_attach(servers, provider, tmp_path):
+    await servers.start(env=provider.env)
+    (tmp_path / "menu.txt").write_text("Green tea")
+    lines = "One\n/attach menu.txt\nTwo\n/retry\n/clear\nThree\n"
+    done = await run("chat", "--attach", input=lines, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert provider.said("user", 2) == provider.said("user", 1)
+    assert "Green tea" in provider.said("user", 2)[-1]
+    assert provider.said("user") == ["Three"]
+
+
 async def test_the_prompt_of_a_named_topic_through_attach(servers, provider):
     server = await servers.start(EXAMPLES / "personas.agent", env=provider.env)
     conversation = await asyncio.to_thread(lambda: RemoteConversation(connect(server.link)))

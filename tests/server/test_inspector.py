@@ -117,7 +117,7 @@ async def test_an_edit_reloads_and_a_broken_one_keeps_the_last_good_version(page
         await page.get_by_role("button", name="general").click()
         file.write_text(good)
         await expect(page.locator("#call")).to_contain_text("ship's cook")
-        file.write_text(good.replace("@topic.creative", "@topic.creativ"))
+        file.write_text(good.replace("@subagent.creative", "@subagent.creativ"))
         await expect(page.get_by_role("alert")).to_contain_text(re.compile(r"agent:\d+.*creativ"))
         await say(page, "CALL general {}")
         assert "ship's cook" in model.requests[-1].system

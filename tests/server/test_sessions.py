@@ -57,6 +57,7 @@ async def test_lists_come_in_pages(owner, ada, monkeypatch):
 
     whole = await owner.get("/sessions/long/calls")
     assert [call["call"] for call in whole] == list(range(1, 31))
+    assert "{name?}" in whole[-1]["advice"][0]["problem"]
     assert await owner.get("/sessions/long/calls?limit=3") == whole[-3:]
     assert await owner.get("/sessions/long/calls?limit=3&before=28") == whole[24:27]
     assert await owner.get("/sessions/long/calls?before=1") == []

@@ -119,6 +119,7 @@ def _when(seconds: float) -> str:
 @shared_options("user", "store", "json")
 def show(session_id: str, app: str | None, options: Options) -> None:
     """Show a session's conversation and state, and what it lost of the provider's cache."""
+    from cuecard.cli.draw_changes import draw_advice
     from cuecard.runtime.cache_advice import advise_stored
     from cuecard.sessions import SessionKey
 
@@ -140,7 +141,7 @@ def show(session_id: str, app: str | None, options: Options) -> None:
     if state:
         lines += "", styled("state", bold=True), state_lines(state)
     if advice:
-        lines += "", styled("cache", bold=True), *[inert(str(each)) for each in advice]
+        lines.append(draw_advice(advice))
     return echo("\n".join(lines))
 
 

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from cuecard.core.prompts import CallRecord
 from cuecard.core.state import to_json
 from cuecard.prompt.changes import compare, review
+from cuecard.runtime.cache_advice import advise
 from cuecard.server.endpoints import Endpoint
 from cuecard.server.sessions import NAMES, ONE
 from cuecard.server.visits import Json, Visit
@@ -18,7 +19,7 @@ LOOK_BACK = 20  # calls before a page, among which its first ones find the call 
 
 
 async def get_calls(visit: Visit) -> Response:
-    """Model calls of a session: each one's prompt, what changed in it, and what was cached.
+    """Model calls of a session: each one's prompt, what changed, and `advice` on the cache.
 
     They come oldest first, and each has its number as `call`. A page holds the latest 100, or as
     many as fit 4 MiB. For the page before, give its first number as `before`.
@@ -36,7 +37,7 @@ async def get_calls(visit: Visit) -> Response:
 
 def _page(calls: list[CallRecord], skipped: int, limit: int) -> bytes:
     listed: list[bytes] = []
-    size, reviewed = 0, review(calls)
+    size, reviewed, advice = 0, review(calls), advise(calls)
     for index in reversed(range(max(0, len(calls) - limit), len(calls))):
         call, found = calls[index], reviewed[index]
         if index and not found.against:  # an agent's first call, against the one it follows
@@ -44,7 +45,14 @@ def _page(calls: list[CallRecord], skipped: int, limit: int) -> bytes:
             found = replace(found, against=index, changes=changes)
         against = found.against and found.against + skipped
         found = replace(found, call=found.call + skipped, against=against)
-        more = {"prompt": call.prompt.to_json(), "late_lines": found.late}
+        causes = [each for each in advice if index + 1 in each.calls]
+        more = {
+            "prompt": call.prompt.to_json(),
+            "late_lines": found.late,
+            "advice": [
+                {"problem": c.problem, "edit": c.edit, "source": str(c.source)} for c in causes
+            ],
+        }
         item = to_json(asdict(found) | asdict(call) | more)
         if (size := size + len(item)) > PAGE_BYTES and listed:
             break

@@ -7,8 +7,9 @@ from typing import Any
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.files import Diagnostic, Location
 from cuecard.core.functions import locate
-from cuecard.loaders.checking import diagnose
+from cuecard.core.watching import Watcher
 from cuecard.loaders.deps import load_deps
+from cuecard.loaders.diagnostics import diagnose
 from cuecard.loaders.python import split_reference
 from cuecard.runtime.options import log
 from cuecard.runtime.runner import Runner
@@ -31,7 +32,9 @@ class Reloader:
     ) -> None:
         self._load, self.file, self.actions = load, file, actions
         named = [split_reference(os.path.expanduser(n))[0] for n in (file, actions) if n and watch]
-        self._stamps = {path: _stamp(path) for path in named}
+        self._watcher = Watcher()
+        for path in named:  # before they are read, so that no edit falls between
+            self._watcher.add(path)
         self.runner = load()
         self._given_deps = deps
         self.deps: Any = None
@@ -43,15 +46,15 @@ class Reloader:
     async def refresh(self) -> None:
         if self._given_deps is not None and self.deps is None:
             self.deps = await load_deps(self._given_deps, self.runner)
-        if (stamps := {path: _stamp(path) for path in self._stamps}) == self._stamps:
+        if not self._watcher.has_changed():
             return
-        self._stamps = stamps
+        self._watcher.reset()
         try:
             runner = self._load()
             deps = await load_deps(self._given_deps, runner)
         except Exception as error:
             known = error if isinstance(error, CuecardError) else ConfigError(repr(error))
-            self.problems = diagnose(known, self.file or "")
+            self.problems = diagnose(known, Location(self.file or ""))
             self._watch(problem.file for problem in self.problems)
             listed = "\n".join(map(str, self.problems))
             log.warning("The edit cannot be used, so the last good version goes on.\n%s", listed)
@@ -61,7 +64,8 @@ class Reloader:
         self._watch(_sources(runner))
 
     def _watch(self, paths: Iterator[str]) -> None:
-        self._stamps = {path: _stamp(path) for path in paths if os.path.isfile(path)} | self._stamps
+        for path in filter(os.path.isfile, paths):
+            self._watcher.add(path)
 
 
 def _sources(runner: Runner) -> Iterator[str]:
@@ -70,11 +74,3 @@ def _sources(runner: Runner) -> Iterator[str]:
             source = locate(part) if callable(part) else getattr(part, "source", "")
             if isinstance(source, Location):
                 yield source.file
-
-
-def _stamp(path: str) -> object:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_mtime_ns, found.st_size, found.st_ino

@@ -12,7 +12,7 @@ import msgspec
 from cuecard.core.errors import ConfigError, SessionError
 from cuecard.core.events import ApprovalEvent, Event, StateEvent, TextEvent, UsageEvent
 from cuecard.core.functions import settle
-from cuecard.core.messages import Attachment, Usage, UserMessage
+from cuecard.core.messages import Usage, UserMessage
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import scope_of
 from cuecard.runtime.options import Approver, resolve_suffix
@@ -36,6 +36,7 @@ class RemoteConversation:
         suffix: str | None = None,  # text or @file
     ) -> None:
         self._client, self._files, self._suffix = client, files, suffix
+        self._turns_before: int | None = None  # when the last attempt began
         self._first_state = state or {}
         self._state = dict(self._first_state)
         self._whose = {} if user_id is None else {"user_id": user_id}
@@ -59,7 +60,12 @@ class RemoteConversation:
     async def stream(
         self, text: str, approve: Approver, *, again: bool = False
     ) -> AsyncGenerator[Event, None]:
-        asked = _with_files(text, self._files) | {"redo": again}
+        asked = _request(UserMessage(text), self._files)
+        turns = (await self.status()).turn
+        # A turn that failed at once was not stored, and then there is none to take back.
+        if again and turns != self._turns_before and (said := await self._last_said()):
+            asked = _request(said, self._files) | {"redo": True}
+        self._turns_before = turns
         body: dict[str, Any] | None = self._one_off() | asked
         spoke, gap = False, ""
         while body:
@@ -140,20 +146,23 @@ class RemoteConversation:
         return (await self.explain()).model
 
     async def last_message(self) -> str:
+        said = await self._last_said()
+        return said.text if said else ""
+
+    async def _last_said(self) -> UserMessage | None:
         messages = (await self._session() or {}).get("messages", ())
-        asked = [m["text"] for m in messages if m.get("origin") == "user" and not m["branch"]]
-        return str(asked[-1]) if asked else ""
+        asked = [m for m in messages if m.get("origin") == "user" and not m["branch"]]
+        return msgspec.convert(asked[-1], UserMessage) if asked else None
 
 
-def _with_files(text: str, paths: Sequence[str]) -> dict[str, Any]:
-    parts: list[dict[str, Any]] = [{"type": "text", "text": text}]
-    files: list[Attachment] = []
-    for path in paths:
+def _request(message: UserMessage, paths: Sequence[str]) -> dict[str, Any]:
+    if paths:
         from cuecard.context.files import attach
 
-        attached = attach(UserMessage(""), path)
-        parts += [{"type": "image_url", "image_url": image.url} for image in attached.images]
-        for pdf in attached.pdfs:
-            parts.append({"type": "file", "file": {"file_data": pdf.url, "filename": pdf.name}})
-        files += attached.files
-    return {"messages": [{"role": "user", "content": parts}], "files": files}
+        message = attach(message, paths)
+    parts = [
+        {"type": "text", "text": message.text},
+        *({"type": "image_url", "image_url": image.url} for image in message.images),
+        *({"type": "file", "file": {"file_data": p.url, "filename": p.name}} for p in message.pdfs),
+    ]
+    return {"messages": [{"role": "user", "content": parts}], "files": message.files}

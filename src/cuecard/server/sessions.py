@@ -12,6 +12,7 @@ from cuecard.core.errors import SessionError
 from cuecard.core.events import BranchEvent, CallEvent, Event
 from cuecard.core.messages import AssistantMessage, Attachment, Message, UserMessage
 from cuecard.core.prompts import Prompt
+from cuecard.prompt.literals import with_lines
 from cuecard.runtime.options import RunOptions
 from cuecard.server.endpoints import Endpoint
 from cuecard.server.refusals import Refusal
@@ -195,6 +196,7 @@ async def explain(visit: Visit, body: ExplainRequest) -> Json | Prompt:
     prompt = await visit.runner.explain(
         messages or None, agent=body.agent, phase=body.phase, **options
     )
+    prompt = with_lines(prompt)
     return prompt if body.raw else prompt.to_json()
 
 

@@ -164,11 +164,11 @@ class Visit:
         if not customer and key.user_id and self.look_up:  # the owner acts in their session
             customer = await find_customer(self.look_up, key.user_id)
         if not customer:
-            return options | {"deps": self.deps}
+            return {**options, "deps": self.deps}
         given = options.get("state") or {}
         grants = {name: value for name, value in customer.state.items() if name not in given}
         deps = self.deps if customer.deps is None else customer.deps
-        return options | {"grants": grants, "deps": deps}
+        return {**options, "grants": grants, "deps": deps}
 
     def retry_key(self, request: object, fallback: str = "") -> str | None:
         """A key that was used again for other words must not get the old answer."""

@@ -207,9 +207,10 @@ function showStatus(kind, text) {
 }
 
 async function poll() {
-  const before = agent;
+  let before;
   try {
-    agent = await call("agent");
+    const latest = await call("agent");
+    [before, agent] = [agent, latest]; // only now: another check may have ended meanwhile
   } catch (error) {
     if (error.status !== 401) return showStatus("down", "The server does not answer");
     return $("login").open || $("login").showModal();

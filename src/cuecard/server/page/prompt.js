@@ -56,7 +56,7 @@ function madeCall(call) {
   ];
 }
 
-function cache({ head = "first", broke }, { input = 0, output = 0, cache_read: read = 0 } = {}) {
+function cache({ head = "first", advice: [why] = [] }, { input = 0, output = 0, cache_read: read = 0 } = {}) {
   const share = input ? Math.round((100 * read) / input) : 0;
   const figure = (number, label) => h("div", h("b", number.toLocaleString("en")), label);
   return h(
@@ -68,7 +68,7 @@ function cache({ head = "first", broke }, { input = 0, output = 0, cache_read: r
       h("p", h("b", `${share}%`), `cached · ${count(read, "token")}`),
       h("div.meter", h("span", { style: { width: `${share}%` } })),
     ),
-    h("p.why", broke ? [broke.message, broke.line && ` (${broke.line.source})`] : `${HEADS[head]}.`),
+    h("p.why", why ? [why.problem, why.source && ` (${why.source})`, ` ${why.edit}`] : `${HEADS[head]}.`),
   );
 }
 
