@@ -4,7 +4,7 @@ Five needs are planted: three single parts, two parts of which either will do, a
 work together. A simulated model passes a case at one rate if its need is met, and else at another.
 Leaving each part out in turn takes 41 runs of each case, and would drop both of the either-or pair.
 
-    python benchmarks/trim_search.py [--trials 200]
+    python benchmarks/trim_search.py [--trials 100]
 """
 
 import argparse
@@ -44,12 +44,13 @@ async def simulate(rng, cases, met, unmet, repeat=1):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=100)
     trials, rng = parser.parse_args().trials, random.Random(1)
     print("cases  met unmet repeats  kept all needed  rest dropped  runs, of leave-one-out's")
     for cases, met, unmet, repeat in [
         (5, 1, 0, 1),
         (20, 1, 0, 1),
+        (5, 0.95, 0.05, 1),
         (20, 0.95, 0.05, 1),
         (20, 0.9, 0.2, 1),
         (50, 0.9, 0.2, 1),

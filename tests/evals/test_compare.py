@@ -128,6 +128,20 @@ async def test_versions_on_several_models_and_models_alone(project):
     assert "old.md on b against old.md on a" in (await compare("old.md", models=models)).to_html()
 
 
+async def test_one_judge_judges_every_model(project):
+    class Judging(Stub):
+        async def stream(self, request):
+            self.requests.append(request.agent)
+            yield '{"reason": "", "passed": true}' if request.agent == "judge" else "Hello."
+            yield Reply()
+
+    project(2, 0, 0)
+    Path("q.scenario.yaml").write_text(SCENARIO.replace("contains", "rubric"))
+    found = await compare("old.md", models=(models := [Judging("a"), Judging("b")]))
+    assert [model.requests.count("judge") for model in models] == [4, 0]
+    assert found.calls == 8
+
+
 async def test_a_providers_failure_is_no_failed_case_and_only_it_is_tried_again(project):
     def outage(number, request):
         if number < 8 and request.system.endswith("21"):

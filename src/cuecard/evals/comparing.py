@@ -192,6 +192,8 @@ def _changes(job: Job, old: dict[int, list[Run]], new: dict[int, list[Run]]) -> 
             (fixed if after > before else broke).append(
                 CaseChange(case.name, case.where, *sides, edit)
             )
+    for changes in (fixed, broke):
+        changes.sort(key=lambda change: -change.size)
     return {"fixed": fixed, "broke": broke, "prompt_change": edits.most_common(1)[0][0]}
 
 

@@ -29,6 +29,10 @@ class CaseChange(Struct, frozen=True):
     new: Side
     prompt_change: tuple[str, ...]  # the lines that these two runs were told differently
 
+    @property
+    def size(self) -> float:
+        return abs(self.new.passed / self.new.total - self.old.passed / self.old.total)
+
 
 class Pair(Struct, frozen=True):
     """One variant against its baseline. `old` and `new` are indexes into `variants`."""
@@ -57,7 +61,8 @@ class Comparison(Findings, frozen=True):
     def blocks(self, most_cases: int | None = None) -> Iterator[Block]:
         names, several = names_of(self.variants), len(self.pairs) > 1
         titles = [f"{names[pair.new]} against {names[pair.old]}" for pair in self.pairs]
-        subject = counted(len(self.pairs), "comparison") if several else titles[0]
+        agreeing = sum([pair.difference.verdict == self.verdict for pair in self.pairs])
+        subject = f"{agreeing} of {len(self.pairs)} comparisons" if several else titles[0]
         yield Heading(f"{self.verdict.capitalize()}: {subject}", 1, _TONES[self.verdict])
         for pair in self.pairs:
             sentence = self._sentence(pair.difference, names[pair.old], names[pair.new])

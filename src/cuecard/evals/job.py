@@ -123,6 +123,9 @@ class Job:
 
     async def announce(self, rounds: int) -> None:
         """Check the cases, and say what it costs to play each so often on every version."""
+        # One judge for all, or a difference between judges would pass for one between versions.
+        if judge := self.settings.judge or await self.players[0].first_model():
+            await asyncio.gather(*[player.use_judge(judge) for player in self.players])
         estimates = await asyncio.gather(
             *[player.estimate(m) for player in self.players for m in range(len(self.models))]
         )
@@ -138,6 +141,8 @@ class Job:
             )
         self.settings.on_estimate(total * rounds)
         self._dearest = (total.cost or 0.0) / total.runs
+        for player in self.players:
+            await player.prepare()
 
     async def play(
         self, player: AnyPlayer, model: int, case: int, attempt: object, **options: Any
@@ -245,7 +250,6 @@ class Job:
                 agent=agent,
                 name=name,
                 models=self.models,
-                judge=settings.judge,
                 deps=settings.deps,
                 per_minute=per_minute,
                 journal=str(self._path.resolve()),

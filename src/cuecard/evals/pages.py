@@ -202,7 +202,9 @@ def _chart(chart: Chart) -> Iterator[str]:
         tone = (
             "plain" if not chart.signed else "good" if low > 0 else "bad" if high < 0 else "unsure"
         )
-        yield f'<text x="4.5%" y="{y - 14}">{escape(label)}: {shown(share)}</text>'
+        anchor = "start" if share < (top + bottom) / 2 else "end"
+        yield f'<text x="{x(share)}" y="{y - 13}" text-anchor="{anchor}">'
+        yield f"{escape(label)}: {shown(share)}</text>"
         yield f'<g class="mark {tone}"><line x1="{x(low)}" x2="{x(high)}" y1="{y}" y2="{y}"/>'
         yield f'<circle cx="{x(share)}" cy="{y}" r="6"/></g>'
     yield "</svg>"

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from difflib import unified_diff
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -36,8 +37,11 @@ class Part(Struct):
     marked: bool  # to be kept, itself or through its parent
 
 
-def split(text: str) -> list[Block]:
-    """A line that is only a tag, such as `<rules>`, belongs to no block, and so always stays."""
+def split(text: str, breaks: Collection[int] = ()) -> list[Block]:
+    """A paragraph is also cut before the rows in `breaks`.
+
+    A line that is only a tag, such as `<rules>`, belongs to no block, and so always stays.
+    """
     from markdown_it import MarkdownIt
 
     lines = text.split("\n")
@@ -52,7 +56,7 @@ def split(text: str) -> list[Block]:
         above = [item for item in items if item is not None]
         heading = headings[-1][1] if headings else None
         parent = above[-1] if above else heading if lead_in is None else lead_in
-        before = next((line for line in reversed(lines[:start]) if line.strip()), "")
+        before = next((lines[r] for r in reversed(range(start)) if lines[r].strip()), "")
         marked = KEEP.fullmatch(before.strip()) or KEEP.search("\n".join(lines[start:end]))
         inherited = parent is not None and blocks[parent].marked
         blocks.append(Block(range(start, end), parent, bool(marked) or inherited))
@@ -76,7 +80,8 @@ def split(text: str) -> list[Block]:
             # Many prompts give one rule a line, with neither bullets nor blank lines.
             one_a_line = len(own) > 2 and all(line.endswith(_SENTENCE_END) for line in own[1:])
             one_a_line &= own[0].endswith((*_SENTENCE_END, ":"))
-            for rows in [(r, r + 1) for r in range(start, end)] if one_a_line else [(start, end)]:
+            cuts = [row for row in range(start + 1, end) if one_a_line or row in breaks]
+            for rows in pairwise([start, *cuts * (token.type != "fence"), end]):
                 number = add(*rows)
                 if not items and lines[rows[1] - 1].rstrip("*_ ").endswith((":", "：")):
                     lead_in = number
@@ -110,10 +115,11 @@ def _as_written(section: Section) -> Section | None:
     source = section.source
     if not isinstance(source, Location) or not os.path.isfile(source.file):
         return None
-    computed = any(not insert.name.startswith("{") for insert in section.inserts)
+    names = {insert.name: insert.name for insert in section.inserts if insert.name.startswith("{")}
+    computed = any(i.end > i.start and i.name not in names for i in section.inserts)
     if computed or Path(source.file).resolve().is_relative_to(_PACKAGE):
         return None
-    return section.with_values({insert.name: insert.name for insert in section.inserts})
+    return section.with_values(names)
 
 
 class Outline:
@@ -190,7 +196,9 @@ class Outline:
         if (known := self._blocks.get((written.source, written.text))) is None:
             known = self._blocks[written.source, written.text] = []
             lines, seen = written.text.split("\n"), Counter[object]()
-            for block in split(written.text):
+            # Lines that are apart in their file, as under two conditions, may be sent apart.
+            breaks = {r for r, (a, b) in enumerate(pairwise(written.lines), 1) if b - a > 1}
+            for block in split(written.text, breaks):
                 key = written.source_at(block.rows[0]), *[lines[row] for row in block.rows]
                 seen[key] += 1
                 known.append(((key, seen[key]), block))
@@ -230,11 +238,22 @@ def _find_rows(section: Section, gone: set[int], file: list[str]) -> dict[int, s
         if _unescaped(line).strip(_SPACE) == text:
             text = line.strip(_SPACE)
         if text not in line:
-            return None
+            if not (folded := _folded(file, numbers[row], text)):
+                return None
+            left |= dict.fromkeys(folded, "")
+            continue
         before, _, after = line.rpartition(text) if text else (line, "", "")
         rest = before + after
         left[numbers[row]] = rest if rest.strip(_SPACE) else "\ufeff" * ("\ufeff" in rest)
     return left
+
+
+def _folded(file: list[str], start: int, text: str) -> range | None:
+    """The lines from `start` that YAML's `>` joins into `text`."""
+    words, end = text.split(), start
+    while words and end < len(file) and words[: len(found := file[end].split())] == found:
+        words, end = words[len(found) :], end + 1
+    return None if words else range(start, end)
 
 
 def _unescaped(line: str) -> str:

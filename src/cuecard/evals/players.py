@@ -89,7 +89,7 @@ class Setup(Struct, kw_only=True):
     agent: Any  # a file, or an `Agent`
     name: str  # for an agent that is named after its file, since the model is told the name
     models: list[Any]
-    judge: Any
+    judge: Any = None
     deps: Any
     per_minute: float | None
     journal: str
@@ -130,6 +130,13 @@ class LocalPlayer:
         self._agents: dict[object, Agent] = {}
         self._players: dict[object, Player] = {}
 
+    async def first_model(self) -> str | Model:
+        own = _first_model(self._agent(self.cases[0]))
+        return self.setup.models[0] or own or resolve_model(None).name
+
+    async def use_judge(self, judge: str | Model) -> None:
+        self.setup.judge = judge
+
     async def estimate(self, model: int) -> Estimate:
         """For one run of each case. It also loads everything, so that a mistake costs nothing."""
         for case in self.cases:
@@ -164,6 +171,11 @@ class LocalPlayer:
                 total += Estimate(0, 1, usage.input + reply, cost_of(name, usage)) * len(inputs)
         return total
 
+    async def prepare(self) -> None:
+        """Loading a model is not part of the first run's time."""
+        for model in self.setup.models:
+            await resolve_model(model or _first_model(self._agent(self.cases[0]))).prepare()
+
     async def mistakes(self) -> dict[int, str]:
         """By case, the names that it uses and this version lacks. One row stands for a dataset."""
         found = {}
@@ -192,7 +204,8 @@ class LocalPlayer:
         if calls.misconfigured:
             raise calls.misconfigured
         problems = [
-            f"{problem.key}: expected {problem.expected}, got {problem.got}"
+            f"{problem.key}: expected {problem.expected}"
+            + f", got {problem.got}" * (problem.got not in outcome.replies)
             for problem in (outcome.failure.problems if outcome.failure else ())
         ]
         cost = add_costs(outcome.cost, outcome.overhead_cost)
@@ -263,8 +276,17 @@ class ProcessPlayer:
         player._send([setup, list(dict.fromkeys([os.path.abspath(case.path) for case in cases]))])
         return player
 
+    async def first_model(self) -> str | None:
+        return msgspec.json.decode(await self._ask("first_model"), type=str | None)
+
+    async def use_judge(self, judge: str | Model) -> None:
+        await self._ask("use_judge", judge if isinstance(judge, str) else None)
+
     async def estimate(self, model: int) -> Estimate:
         return msgspec.json.decode(await self._ask("estimate", model), type=Estimate)
+
+    async def prepare(self) -> None:
+        await self._ask("prepare")
 
     async def mistakes(self) -> dict[int, str]:
         return msgspec.json.decode(await self._ask("mistakes"), type=dict[int, str])
@@ -320,7 +342,7 @@ async def _serve() -> None:
             said = [number, "", await getattr(player, method)(*arguments)]
         except Exception as error:
             said = [number, str(error) if isinstance(error, CuecardError) else repr(error), None]
-        answers.write(msgspec.json.encode(said) + b"\n")
+        answers.write(msgspec.json.encode(said, enc_hook=lambda model: None) + b"\n")
         answers.flush()
 
     while line := await asyncio.to_thread(requests.readline):

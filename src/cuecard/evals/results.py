@@ -107,7 +107,7 @@ def variants_table(variants: Sequence[Variant]) -> Iterator[Block]:
         "Rate (95%)": [f"{v.rate:.0%} ({v.interval[0]:.0%}–{v.interval[1]:.0%})" for v in variants],
         "Tokens/run": [f"{v.tokens / v.total:,.0f}" for v in variants],
         "Cost": ["unknown" if v.cost is None else dollars(v.cost) for v in variants],
-        "Median, p95": [f"{v.seconds:.2f}, {v.seconds_p95:.2f} s" for v in variants],
+        "Time, p50/p95": [f"{v.seconds:.2f}/{v.seconds_p95:.2f} s" for v in variants],
     }
     for check in dict.fromkeys([check for v in variants for check in v.scores]):
         columns[f"{check}()"] = [

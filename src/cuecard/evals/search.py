@@ -23,6 +23,7 @@ Rates = tuple[float, float]  # of passing, with the part that is sought and with
 
 _SURE = 0.95
 _DISMISSED = 0.93  # the chance that nothing is missing, at which a failure counts as luck
+_UNPROVEN = 0.1  # and at which a hunt that has used up its runs adds no part
 _ROUNDS = 4  # of confirmation
 _WORRYING = 0.2  # a two-sided p-value at which a loss in the confirmation is looked into
 _MOST_RUNS = 60  # in the hunt for one part
@@ -79,9 +80,12 @@ class Search:
 
     async def run(self) -> Confirmation:
         await self._sweep()
-        await self._prune()
         for _ in range(_ROUNDS):
+            found = self.proposal
+            await self._prune()
             await self._settle()
+            if self.proposal - found:
+                await self._prune()
             proposal = self.proposal
             times = max(self.repeat, 1 + self._noisy)
             whole, short = await asyncio.gather(
@@ -151,7 +155,7 @@ class Search:
         for part, effect in list(self.needed.items()):
             without = self._with_parents(self.keep.union(self.needed) - {part})
             if part not in without and len(effect.cases) == 1:
-                for _ in range(2 + self._noisy):
+                for _ in range(5 if self._noisy else 2):
                     if not await self._play(without, effect.cases[0]):
                         break
                 else:
@@ -182,7 +186,7 @@ class Search:
                 belief.update(length, results[0])
                 runs.append((length, results[0]))
         chances = belief.chances()
-        if chances[0] >= 0.5:
+        if chances[0] >= _UNPROVEN:
             return False
         enough = max(range(1, len(chances)), key=chances.__getitem__)
         having = [passed for length, passed in runs if length >= enough]
