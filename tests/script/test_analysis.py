@@ -140,7 +140,7 @@ def test_gates():
         "find_order": [],
         "cancel_order": [
             '@variables.status == "packing"',
-            "@variables.total <= @variables.cancel_limit",
+            "@variables.total <= 200",
         ],
     }
     two = check(bank(f"{ONCE}\n{when(GO, VERIFIED)}", when(REFUND, "@variables.open")))

@@ -1,9 +1,10 @@
 """Answers questions about all of a script's conversations, with a path that shows each answer."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
-from itertools import islice
+from heapq import heappop, heappush
+from itertools import count, islice
 from operator import or_
 from typing import Any, Literal, NamedTuple
 
@@ -27,6 +28,7 @@ _SAMPLES: dict[str, list[Any]] = {
     "array": [[], [None], [None] * 20],
     "object": [{}],
 }
+_Point = tuple[Node, State, tuple[Node, ...]]  # with the delegations that are open
 
 
 class Event(NamedTuple):
@@ -154,37 +156,53 @@ class Analysis:
     def _paths(
         self, goals: set[Node], then: Sequence[Step], followed: set[str]
     ) -> Iterator[list[Step]]:
-        """Shortest first. An empty one stands for those that were too deep to look at."""
+        """Short ones first. An empty one stands for those that were too deep to look at."""
         forgotten = self.conditions.anything & ~self.conditions.mask_of(followed)
-        start = self.flow.start, self.conditions.anything, tuple[Node, ...]()
-        came: dict[Any, Any] = {start: None}
-        waiting, doubted = deque([start]), deque[tuple[Node, State, tuple[Node, ...]]]()
-        later: dict[Any, Any] = {}
-        while waiting or doubted:
-            if not waiting:  # doubtful steps come last, since a path through one shows nothing
-                if (here := doubted.popleft()) in came:
-                    continue
-                came[here] = later[here]
-            else:
-                here = waiting.popleft()
+        distance, order = self._distances(goals), count()
+        start: _Point = self.flow.start, self.conditions.anything, ()
+        came: dict[_Point, tuple[_Point, Step] | None] = {}
+        # Leaning towards the goal finds a path long before all combinations of values are seen.
+        waiting: list[tuple[int, int, int, _Point, tuple[_Point, Step] | None]]
+        waiting = [(0, next(order), 0, start, None)]
+        while waiting:
+            _, _, length, here, last = heappop(waiting)
+            if here in came:
+                continue
+            came[here] = last
             node, state, frames = here
             if node in goals and self._allows(then, state):
-                path, back = list(reversed(then)), here
-                while came[back]:
-                    back, step = came[back]
-                    path.append(step)
+                path = list(reversed(then))
+                while last:
+                    path.append(last[1])
+                    last = came[last[0]]
                 yield path[::-1]
             for step in self.flow.steps[node]:
-                if (inside := _frames_after(step, frames)) is None or step.to not in self.states:
+                if (inside := _frames_after(step, frames)) is None or step.to not in distance:
                     continue
                 if len(inside) > _MOST_FRAMES:
                     yield []
                     continue
+                # A path through a doubtful step shows nothing, so all others come before it.
+                longer = length + (MAX_WORK if step.doubtful else 1)
                 for case in self.take(step, state):
-                    if (there := (step.to, case | forgotten, inside)) in came:
-                        continue
-                    (later if step.doubtful else came)[there] = here, step
-                    (doubted if step.doubtful else waiting).append(there)
+                    if (there := (step.to, case | forgotten, inside)) not in came:
+                        rank = longer + 2 * distance[step.to]
+                        heappush(waiting, (rank, next(order), longer, there, (here, step)))
+
+    def _distances(self, goals: set[Node]) -> dict[Node, int]:
+        """The fewest steps to a goal, from each node that can be reached and leads to one."""
+        before = defaultdict(list)
+        for node, state in self.states.items():
+            for step in self.flow.steps[node]:
+                if not step.test or self.take(step, state):
+                    before[step.to].append(node)
+        distance, waiting = dict.fromkeys(goals, 0), list(goals)
+        for node in waiting:
+            for earlier in before[node]:
+                if earlier not in distance:
+                    distance[earlier] = distance[node] + 1
+                    waiting.append(earlier)
+        return distance
 
     def _replay(self, path: list[Step]) -> tuple[list[Event] | None, set[str]]:
         """The path with real values, or else the variables of the furthest step that stopped it."""

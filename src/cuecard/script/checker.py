@@ -257,6 +257,7 @@ class _Checker:
             )
         elif self.read(target):
             variable = self.script.variables[target.name]
+            variable.assigned = True
             self.fit(value, variable, outputs)
             if variable.modifier != "mutable":
                 why = "linked, so only the host sets it" if variable.modifier else "a constant"

@@ -335,6 +335,10 @@ def bind(node: Expression, script: Script, call: Call | None = None) -> Expressi
                 return Constant(evaluate(node, repr), node.at)
             except ScriptError:
                 return node
+    if isinstance(node, Reference) and node.namespace == "variables":
+        variable = script.variables[node.name]
+        if not (variable.modifier or variable.external or variable.assigned):
+            return Constant(default_of(script, variable), node.at)
     if not isinstance(node, Reference) or node.namespace in ("variables", "system_variables"):
         return node
     if node.namespace == "outputs" and call and call.target.namespace == "actions":

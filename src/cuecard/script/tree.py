@@ -192,6 +192,7 @@ class Declaration(Struct):
     optional: bool = False  # it says so, and does not just leave `is_required` out
     hidden: bool = False  # from the model
     external: bool = False  # the host can set it, though it is not linked
+    assigned: bool = False  # the script writes to it; known once the script is checked
 
     @property
     def from_host(self) -> bool:

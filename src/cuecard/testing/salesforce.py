@@ -6,7 +6,7 @@ metadata. XML is first put in the shape of the YAML, and each value keeps its li
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -110,7 +110,7 @@ def read(path: Path) -> list[Case]:
         for key in [key for key in test.keys if key not in _CASE_KEYS]:
             if hint := did_you_mean(key, _CASE_KEYS):
                 test.keys[key].error(f"A test case has no '{key}'.{hint}")
-        expect, skipped = _expectations(test, script)
+        expect, notes = _expectations(test, script)
         for given in _items(test, "inputs") or [test]:
             if not (utterance := _text(given, "utterance")):
                 given.error("This test case has no 'utterance'.")
@@ -122,10 +122,9 @@ def read(path: Path) -> list[Case]:
                 history=list(_history(given)),
                 turns=[Turn(user=utterance, confirm="always", expect=expect)],
             )
-            notes = [f"not checked without an org: {', '.join(skipped)}"] * bool(skipped)
-            notes += [f"the script has no variable for {', '.join(unknown)}"] * bool(unknown)
+            unused = [f"the script has no variable for {', '.join(unknown)}"] * bool(unknown)
             case = _ProjectCase(path, file, scenario, test, _FUNCTIONS, root=project.root)
-            cases.append(replace(case, notes=notes))
+            cases.append(replace(case, notes=notes + unused))
     if not cases:
         root.error("This file has no test cases.")
     document.raise_errors()
@@ -146,12 +145,12 @@ def _subject(project: Project, root: Node) -> tuple[Path, Script]:
 
 
 def _expectations(test: Node, script: Script) -> tuple[Expect, list[str]]:
-    """With the names of those that only an org can judge."""
+    """With notes on those that cannot be met, or that only an org can judge."""
     wanted = [(key, test[key], test) for key in test.keys if key in _KINDS]
     for scorer in _items(test, "scorers") + _items(test, "customEvaluations"):
         wanted.append((_text(scorer, "name"), scorer["expected"], scorer))
     skipped = [str(metric.value) for metric in _items(test, "metrics")]
-    topic, rubrics, checks = None, [], []
+    topic, rubrics, checks, notes = None, [], [], []
     for name, node, holder in wanted:
         kind, values = _KINDS.get(name), _values(node) if node is not holder else []
         if name in _COMPARISONS and (check := _comparison(holder, name)):
@@ -161,21 +160,22 @@ def _expectations(test: Node, script: Script) -> tuple[Expect, list[str]]:
         elif kind == "outcome":
             rubrics += [f"The reply fits this expected outcome: {text}" for text in values]
         elif kind == "actions" and (names := _names(values)):
-            _require(names, _callable(script), "tool or action", node)
+            notes += _lacking(names, _callable(script), "tool or action")
             checks.append(FunctionCheck("actions", {"names": names}))
         elif kind == "handoff" and values:
             blocks = {b.target.partition("://")[2]: b.name for b in script.connected.values()}
-            _require(values, [*blocks, *script.connected], "connected subagent", node)
+            notes += _lacking(values, [*blocks, *script.connected], "connected subagent")
             checks.append(FunctionCheck("handoff", {"name": blocks.get(values[0], values[0])}))
         elif kind == "topic" and (names := _names(values)):
-            _require(names, [*script.topics, *script.connected], "topic", node)
+            notes += _lacking(names, [*script.topics, *script.connected], "topic")
             topic = names[-1]
     reply = ReplyCheck(rubric=rubrics) if rubrics else None
     if any(check.function == "handoff" for check in checks):
         topic = None  # the turn ends in the other agent
     if not (topic or reply or checks):
         reply = ReplyCheck(matches=r"\S")
-    return Expect(topic=topic, reply=reply, checks=[*checks]), skipped
+    notes += [f"not checked without an org: {', '.join(skipped)}"] * bool(skipped)
+    return Expect(topic=topic, reply=reply, checks=[*checks]), notes
 
 
 def _comparison(evaluation: Node, name: str) -> FunctionCheck | None:
@@ -196,9 +196,10 @@ def _callable(script: Script) -> set[str]:
     return {name for topic in topics for name in (*topic.tools, *topic.actions)}
 
 
-def _require(names: list[str], known: Any, what: str, node: Node) -> None:
-    for name in [name for name in names if name not in known]:
-        node.error(f"The script has no {what} '{name}'.{did_you_mean(name, known)}")
+def _lacking(names: list[str], known: Collection[str], what: str) -> list[str]:
+    """As in an org, such a case fails, and the others of its file still run."""
+    missing = [name for name in names if name not in known]
+    return [f"the script has no {what} '{name}'.{did_you_mean(name, known)}" for name in missing]
 
 
 def _context(given: Node, script: Script) -> tuple[Values, list[str]]:
