@@ -28,8 +28,14 @@ if TYPE_CHECKING:
 @click.option(
     "--ignore", metavar="CODE", multiple=True, help="Leave out these warnings. Repeatable."
 )
-@click.option("--actions", metavar="FILE", help="Check a script's actions file against it.")
+@click.option("--actions", metavar="FILE", help="Load a script's actions, to check names.")
 @click.option("--gates", is_flag=True, help="List what holds on every way to a script's actions.")
+@click.option(
+    "--import",
+    "run_python",
+    is_flag=True,
+    help="Also run the Python files that they name, to check tools and types.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
     paths: Sequence[str],
@@ -37,17 +43,18 @@ def command(
     ignore: Sequence[str],
     actions: str | None,
     gates: bool,
+    run_python: bool,
     as_json: bool,
 ) -> None:
     """Find the mistakes in agent files, all in one pass.
 
     A folder stands for the .agent files in it, such as the bundles of an SFDX project. No model
-    is called and no server is started. Python files that they name are imported.
+    is called, no server is started, and Python files that they name are only read.
     """
     files = list(dict.fromkeys([file for path in paths for file in _files_at(path)]))
     with redirect_stdout(sys.stderr):
         scripts = _scripts([file for file in files if file.lower().endswith(".agent")], actions)
-        reports = [_report(file, scripts.get(file)) for file in files]
+        reports = [_report(file, scripts.get(file), run_python) for file in files]
     reports = _without(reports, {code for codes in ignore for code in codes.split(",")})
     found = [diagnostic for report in reports for diagnostic in report.diagnostics]
     failed = any(not report.ok for report in reports) or (strict and bool(found))
@@ -102,9 +109,9 @@ def _scripts(files: Sequence[str], actions: str | None) -> dict[str, "Script"]:
     return scripts
 
 
-def _report(file: str, script: "Script | None") -> Report:
+def _report(file: str, script: "Script | None", run_python: bool) -> Report:
     if script is None:
-        return check_file(file)
+        return check_file(file, run_python=run_python)
     return Report(file, script.ok, list(script.topics), script.diagnostics)
 
 

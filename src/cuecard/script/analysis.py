@@ -17,6 +17,7 @@ from cuecard.script.values import convert, split_type
 from cuecard.script.writing import written
 
 MAX_WORK = 1_000_000  # steps taken for one question. Past it, the answer is "unknown".
+_BITS_A_STEP = 1000  # a step with a longer state counts as several, which bounds the memory
 _MOST_FRAMES = 4  # delegations within one another
 _MOST_PATHS = 30  # tried with real values, before more variables are followed
 _MOST_TRIES = 400  # sets of values, for one path
@@ -57,12 +58,14 @@ class Analysis:
         self._assignments = [(step.writes[0], step.value) for step in steps if step.value]
         tests = [step.test for step in steps if step.test]
         self.conditions = Conditions([*tests, *extra], flow.types, self._assignments)
+        if len(steps) * self.conditions.anything.bit_length() > MAX_WORK * _BITS_A_STEP:
+            raise TooLargeError
         self._effects = {step: self._effect(step) for step in steps if step.writes}
         self._reached_from: dict[Node, Node] = {}
         self.work = MAX_WORK
 
     def take(self, step: Step, state: State) -> list[State]:
-        self.work -= 1
+        self.work -= 1 + state.bit_length() // _BITS_A_STEP
         if self.work < 0:
             raise TooLargeError
         if step.test:

@@ -106,9 +106,11 @@ def _readings(script: Script) -> list[Script]:
 
 def _conjuncts(flow: Flow) -> Iterator[Expression]:
     """What each guard demands, and each way that an `if` can go, in parts."""
-    waiting = [(condition.test, True) for _, condition, _ in flow.conditions]
-    leaving = {id(step.test) for step in flow.all_steps() if step.test and not step.holds}
-    waiting += [(test, False) for test, _ in waiting if id(test) in leaving]
+    deciding = [
+        (each.test, tool) for _, each, tool in flow.conditions if each.at not in flow.wording
+    ]
+    waiting = [(test, True) for test, _ in deciding]
+    waiting += [(test, False) for test, tool in deciding if not tool]
     for test, holds in waiting:
         operator = getattr(test, "operator", "")
         if isinstance(test, Operation) and operator in ("not", "and" if holds else "or"):

@@ -69,6 +69,7 @@ class Flow:
         self.types = {f"@variables.{name}": each.type for name, each in script.variables.items()}
         self.types |= {f"@system_variables.{n}": kind for n, kind in SYSTEM_VARIABLES.items()}
         self.conditions: list[tuple[Node, Condition, str]] = []  # with the guarded tool, if any
+        self.wording: set[int] = set()  # the places of those that only choose text
         self.calls: dict[tuple[str, str], list[Node]] = defaultdict(list)  # by topic and action
         self.tool_calls: dict[str, list[Node]] = defaultdict(list)
         self.start = self.node()
@@ -281,8 +282,11 @@ class _TopicFlow:
             case Transition(target):
                 note = f"transition to '{target.name}'"
                 return {_name(target): self.add(node, note=note, at=statement.at)}
-            case If(arms):
+            case If(arms) if any(isinstance(s, Set | Call | Transition) for s in walk([statement])):
                 return self.branch(arms, node, late)
+            case If(arms):  # it only chooses words, so no path need go through it
+                self.branch(arms, self.add(node, chosen=True), late)
+                self.flow.wording.update(condition.at for condition, _ in arms)
             case Call():
                 return self.run(statement, node, late)
         return {STAY: node}

@@ -16,7 +16,7 @@ from xml.parsers import expat
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.files import Diagnostic, FileError, place, read_text
 from cuecard.core.state import to_text
-from cuecard.loaders.document import MAX_DEPTH, Document, Node
+from cuecard.core.yaml_reader import MAX_DEPTH, Document, Node
 from cuecard.script import Project, Script, parse
 from cuecard.script.evaluator import json_path
 from cuecard.script.values import as_number
