@@ -1,5 +1,6 @@
 """A hand-written MCP server, for what the official SDK's servers never do."""
 
+import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
             "tools/list": {
                 "tools": [{"name": "pay", "inputSchema": SCHEMA, "outputSchema": SCHEMA}]
             },
-            "tools/call": {"content": [{"type": "text", "text": "Paid." + server.padding}]},
+            "tools/call": {"content": [{"type": "text", "text": "Paid." + server.padding}]}
+            | server.result,
         }[method]
         answer = json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result})
         return self.reply(200, f"data: {answer}\n\n")
@@ -56,6 +58,7 @@ class Handler(BaseHTTPRequestHandler):
 def bank():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.session, server.paid = 0, "first", 0
+        server.result = {}
         server.padding, server.silent_on, server.closing = "", "", threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
@@ -102,3 +105,27 @@ async def test_a_list_that_never_comes_is_given_up_on(bank, monkeypatch):
     bank.silent_on = "tools/list"
     with pytest.raises(McpError, match=r"did not answer within 0\.2 seconds"):
         await pay(bank)
+
+
+@pytest.mark.parametrize(
+    ("data", "text"), [({"to": "Ada"}, 'Paid.\n{"to":"Ada"}'), ({"result": "Paid."}, "Paid.")]
+)
+async def test_structured_content_arrives_once(bank, data, text):
+    bank.result = {"structuredContent": data}
+    assert (await pay(bank)).result == text
+
+
+async def test_images_and_pdfs_reach_the_model(bank):
+    png, pdf = [base64.b64encode(data).decode() for data in (b"\x89PNG\r\n\x1a\n", b"%PDF-1.7")]
+    content = [
+        {"type": "image", "data": png, "mimeType": "image/png"},
+        {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": pdf}},
+        {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
+    ]
+    bank.result = {"content": content}
+    servers = {"bank": f"http://127.0.0.1:{bank.server_port}/mcp"}
+    result = (
+        (await Run(call("pay"), "ok", mcp_servers=servers).say()).model.requests[1].messages[-1]
+    )
+    assert result.text == "[image 1]\n[PDF 1]\n[audio audio/wav, not shown]"
+    assert [each.url.partition(",")[2] for each in (*result.images, *result.pdfs)] == [png, pdf]

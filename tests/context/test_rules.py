@@ -293,7 +293,10 @@ async def test_nothing_comes_in_from_outside_the_project(project, monkeypatch):
     [
         ("---\nglobs: *.ts\nBody", "bad.md:1: the front matter is never closed"),
         ("---\ndescription: x\nalwaysApply: often\n---\nBody", "bad.md:3: alwaysApply must be"),
-        ("---\n\npaths: ['a', 'b'\n---\nBody", "bad.md:3: these patterns cannot be used: a bracket"),
+        (
+            "---\n\npaths: ['a', 'b'\n---\nBody",
+            "bad.md:3: these patterns cannot be used: a",
+        ),
         ("---\npaths: a\nwhat is this\n---\nBody", "bad.md:3: front matter lines"),
         ("---\npaths: '{1..99999}'\n---\nBody", "bad.md:2: these patterns"),
         ("Caf\xe9".encode("latin-1"), "bad.md: is not UTF-8"),

@@ -144,8 +144,8 @@ def _sections(scan: Scan, document: Document, seen: set[Path], depth: int = 0) -
             seen.add(target)
             imported += scan.read(target, lambda d: _sections(scan, d, seen, depth + 1)) or []
         if problem:
-            at = place(document.path, document.line + index)
-            scan.problems.append(f"{at}: @{written} is not imported: {problem}.")
+            where = place(document.path, document.line + index)
+            scan.problems.append(f"{where}: @{written} is not imported: {problem}.")
         if lines[index].strip() == match[0]:
             lines[index] = ""
     start = next((i for i, line in enumerate(lines) if line.strip()), 0)

@@ -213,11 +213,12 @@ class Document:
             return self._anchors[event.anchor]
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             node.error(f"The tag '{event.tag}' is not supported. If this is text, quote it.")
+        span = event.start_mark.index, event.end_mark.index
         values, characters, height = self._values, self._characters, 0
         self._count(node, (1, len(getattr(event, "value", "")), 0), depth)
         if isinstance(event, yaml.ScalarEvent):
             node.value, node.style = event.value, event.style or ("'" if event.tag else "")
-            node.span = event.start_mark.index, event.end_mark.index
+            node.span = span
         else:
             children = []
             while not isinstance(inner := next(events), yaml.CollectionEndEvent):

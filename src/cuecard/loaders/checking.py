@@ -1,6 +1,5 @@
 """Checks an agent file of any kind. For a script, nothing of the runtime is imported."""
 
-
 from msgspec import Struct
 
 from cuecard.core.errors import CuecardError

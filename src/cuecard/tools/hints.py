@@ -6,7 +6,7 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from types import FrameType, UnionType
@@ -42,7 +42,7 @@ class Field(NamedTuple):
     default: Any = NO_DEFAULT  # also where a factory makes it
 
 
-def resolve(annotation: Any, owner: Any, find: Callable[[str, Any], Any] | None = None) -> Any:
+def resolve(annotation: Any, owner: Any) -> Any:
     """An annotation of the function or class `owner`, with no part of it left as a string."""
     if type(annotation) is type:
         return annotation
@@ -54,7 +54,7 @@ def resolve(annotation: Any, owner: Any, find: Callable[[str, Any], Any] | None 
         except NameError as error:
             if not error.name or error.name in names:
                 raise
-            names[error.name] = (find or find_name)(error.name, owner)
+            names[error.name] = _find_name(error.name, owner)
 
 
 def _globals(owner: Any) -> dict[str, Any]:
@@ -71,12 +71,12 @@ def enclosing_frames(owner: Any) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def find_name(name: str, owner: Any) -> Any:
+def _find_name(name: str, owner: Any) -> Any:
     """What a type checker sees under a name that is not among the module's globals."""
     if name == getattr(owner, "__name__", None) and inspect.isclass(owner):
         return owner
     outer = _globals(owner).get(getattr(owner, "__qualname__", "").partition(".")[0])
-    scopes = [frame.f_locals for frame in enclosing_frames(owner)]
+    scopes: list[Mapping[str, Any]] = [frame.f_locals for frame in enclosing_frames(owner)]
     scopes += [vars(each) for each in (owner, outer) if inspect.isclass(each)]
     if inspect.isfunction(owner):
         scopes.append(inspect.getclosurevars(owner).nonlocals)

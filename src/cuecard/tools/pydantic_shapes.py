@@ -38,7 +38,7 @@ def by_pydantic(kind: Any) -> Codec:
 
 
 def fields_by_pydantic(fields: Sequence[Field], others: Any) -> Codec:
-    translator = _Translator(tuple[others, *[field.kind for field in fields]])  # type: ignore[valid-type,misc]
+    translator = _Translator(tuple[others, *[field.kind for field in fields]])  # type: ignore[misc]
     members = translator.members(fields)
     if others is None:
         return _codec(TypedDict("Arguments", members, closed=True))  # type: ignore[operator]
@@ -195,7 +195,7 @@ def _positional(cls: Any, members: list[Any], skipped: int) -> Any:
     """A record that is written as an array."""
     kinds = [get_args(each)[0] if get_origin(each) is NotRequired else each for each in members]
     least = sum(get_origin(each) is not NotRequired for each in members)
-    arrays = Union[tuple(tuple[*kinds[:n]] for n in range(len(kinds), least - 1, -1))]  # type: ignore[valid-type]  # noqa: UP007
+    arrays = Union[tuple(tuple[*kinds[:n]] for n in range(len(kinds), least - 1, -1))]  # type: ignore[valid-type,misc]  # noqa: UP007
     return Annotated[arrays, pydantic.AfterValidator(lambda values: cls(*values[skipped:]))]
 
 

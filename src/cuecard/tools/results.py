@@ -168,12 +168,11 @@ def _simpler(value: Any) -> Any:
             return method()
     if hasattr(value, "_repr_png_"):  # Pillow
         return value._repr_png_()
-    if hasattr(value, "keys") and isinstance(value, Iterable):  # a database's row
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # a database's row
         keys = list(value.keys())
         if len(set(keys)) < len(keys):  # two columns of one name
             return list(zip(keys, value, strict=True))
-        if hasattr(value, "__getitem__"):
-            return {key: value[key] for key in keys}
+        return {key: value[key] for key in keys}
     for base in (str, int, float):
         if isinstance(value, base):
             return base(value)

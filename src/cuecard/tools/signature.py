@@ -103,11 +103,11 @@ class Signature:
         }
 
     def bind(self, function: Any, arguments: Arguments, ctx: ToolContext) -> Callable[[], Any]:
-        named = arguments | dict.fromkeys(self._contexts, ctx)
+        named: Arguments = arguments | dict.fromkeys(self._contexts, ctx)
         spreads = any(
             p.kind is Parameter.VAR_POSITIONAL and named.get(p.name) for p in self._parameters
         )
-        positional = []
+        positional: list[Any] = []
         for parameter in self._parameters:
             name, kind = parameter.name, parameter.kind
             if kind is Parameter.VAR_POSITIONAL:

@@ -23,7 +23,7 @@ _TRANSPORTS = ("", "stdio", "http", "streamablehttp")
 
 
 class OAuthEntry(Struct, frozen=True, forbid_unknown_fields=True):
-    """For a server whose authorization server does not register clients by itself."""
+    """How to sign in, where the defaults will not do."""
 
     client_id: str = ""
     client_secret: str = ""
@@ -31,6 +31,12 @@ class OAuthEntry(Struct, frozen=True, forbid_unknown_fields=True):
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
     issuer: Annotated[str, Meta(description="The only server that may have the secret.")] = ""
     callback_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+
+    def __post_init__(self) -> None:
+        if self.grant == "client_credentials" and not (self.client_id and self.client_secret):
+            raise ValueError("client_credentials needs a client_id and a client_secret")
+        if self.client_id and not self.issuer:
+            raise ValueError("a client_id needs its issuer: the authorization server's URL")
 
 
 class ServerEntry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -60,6 +66,7 @@ class Address(Struct, frozen=True):
     argv: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     cwd: str = ""
+    oauth: OAuthEntry | None = None
 
 
 class Server(Struct):
@@ -155,6 +162,8 @@ def _known_keys(given: Any) -> Any:
         entry["env"] = {k: to_text(v) if isinstance(v, int | float) else v for k, v in env.items()}
     if isinstance(oauth := entry.get("oauth"), dict):  # as Claude Code spells its keys
         entry["oauth"] = {re.sub("(?=[A-Z])", "_", key).lower(): v for key, v in oauth.items()}
+    elif isinstance(oauth, bool):  # signing in needs no switch
+        del entry["oauth"]
     return entry
 
 
@@ -190,7 +199,11 @@ def _server(name: str, given: Any, where: str) -> Server | None:
 
     if entry.url:
         headers = tuple([(key, expand(value).strip()) for key, value in entry.headers.items()])
-        address = Address(expand(entry.url), headers)
+        if oauth := entry.oauth:
+            texts = ("client_id", "client_secret", "issuer")
+            oauth = msgspec.structs.replace(oauth, **{k: expand(getattr(oauth, k)) for k in texts})
+            secrets.append(oauth.client_secret)
+        address = Address(expand(entry.url), headers, oauth=oauth)
         if not (url := _URL.match(address.url)):
             raise ConfigError(f"{where} needs a url that begins with http:// or https://.")
         secrets += [address.url, *[value.rpartition(" ")[2] for _, value in headers]]

@@ -12,16 +12,19 @@ from typing import IO, Any
 import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from cuecard.context.mcp.config import Address
+from cuecard.context.mcp.oauth import auth_for
 from cuecard.core.files import MAX_FILE_BYTES
 
 CONNECT_TIMEOUT = 60  # seconds; `npx` may have to download the server first
 _LISTEN_TIMEOUT = 3
 _CHANGES = types.ToolListChangedNotification | types.PromptListChangedNotification
+_SIGN_IN = 'Sign in with `cuecard mcp --login URL`, or give it a valid token in "headers"'
 _LAST_WORDS = 600  # bytes of a failed server's standard error
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # or it prints tracebacks
@@ -82,10 +85,11 @@ class Link:
         address = self._address
         if address.url:
             timeout = httpx2.Timeout(CONNECT_TIMEOUT, read=None)  # a tool has its own
-            hooks = {"response": [_check_status]}
+            auth = auth_for(address)
+            hooks = {"response": [_check_status] if auth else [_check_status, _check_token]}
             async with (
                 httpx2.AsyncClient(
-                    headers=address.headers, timeout=timeout, event_hooks=hooks
+                    headers=address.headers, auth=auth, timeout=timeout, event_hooks=hooks
                 ) as http,
                 streamable_http_client(
                     address.url,
@@ -140,6 +144,8 @@ class Link:
     def describe(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if AuthorizationRequiredError in (type(error), type(error.__cause__)):
+            return f"it wants authorization. {_SIGN_IN}"
         text = (str(error.__cause__ or "") or str(error) or type(error).__name__).rstrip(".")
         if is_lost(error) and self._stderr and not self._stderr.closed:
             with suppress(OSError):
@@ -155,16 +161,19 @@ async def _check_status(response: httpx2.Response) -> None:
     status = f"HTTP {response.status_code} {response.reason_phrase}"
     if response.status_code == 400 and "mcp-session-id" in response.request.headers:
         response.status_code = 404  # many servers say 400, and would be lost for good
-    elif response.status_code == 401:
-        raise _RefusedError(f'{status}. Give it a valid token in "headers"')
     elif response.status_code in (429, 503):
         raise _RefusedError(status)
     elif response.status_code in (502, 504):  # a gateway gave up, but the server may have gone on
         raise httpx2.RequestError(status)
 
 
+async def _check_token(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and response.status_code == 401:
+        raise _RefusedError(f"HTTP 401 Unauthorized. {_SIGN_IN}")
+
+
 def is_lost(error: BaseException) -> bool:
-    refused = isinstance(error.__cause__, _RefusedError)
+    refused = isinstance(error.__cause__, _RefusedError | OAuthError)
     return isinstance(error, ConnectionClosedError | SessionNotFoundError) and not refused
 
 
