@@ -13,9 +13,8 @@ from msgspec import Meta, Struct
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.files import place, read_text
 from cuecard.core.state import to_text
-from cuecard.models.names import DEFAULTS
+from cuecard.models.providers import KEY_VARIABLES
 
-_PROVIDER_KEYS = {*DEFAULTS, "OLLAMA_API_KEY"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?((?:input:)?[^}:]+)(?::-([^}]*))?\}")
 MAX_COMMAND = 32_000  # characters; splitting one into words takes quadratic time
 _URL = re.compile(r"https?://(?:[^/?#]*@)?(?P<host>[^/?#]+)", re.IGNORECASE)
@@ -187,7 +186,7 @@ def _server(name: str, given: Any, where: str) -> Server | None:
             return os.getcwd()
         if key.startswith("input:"):
             raise ConfigError(f"{where} cannot ask for ${{{key}}}. Name an environment variable.")
-        if entry.url and key in _PROVIDER_KEYS:
+        if entry.url and key in KEY_VARIABLES:
             raise ConfigError(f"{where} cannot have ${{{key}}}: it goes only to its own provider.")
         if default is None and key not in os.environ:
             raise ConfigError(f"{where} needs the environment variable {key}, which is not set.")
