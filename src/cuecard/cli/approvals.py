@@ -57,7 +57,8 @@ async def _ask(approval: ApprovalEvent, scope: str) -> str:
     from prompt_toolkit.output import create_output
 
     echo(quoted(approval.preview or msgspec.json.format(approval.arguments)), err=True)
-    note(f"  a: always allow {one_line(scope, 50)}\n  Or say what to do instead.")
+    what = "exactly this" if scope == approval.preview else one_line(scope)
+    note(f"  a: always allow {what}\n  Or say what to do instead.")
     keys = create_input(always_prefer_tty=True)  # standard input may be a pipe
     with keys.raw_mode():  # what was typed before the question is no answer to it
         keys.read_keys()
