@@ -144,6 +144,9 @@ def test_any_change_to_a_schema_shows(old, new):
 
 
 def test_large_prompts():
+    middle = " ".join([f"word{n} and" for n in range(5000)])
+    _, edited = compare(prompt(f"So a {middle} b too"), prompt(f"So c {middle} d too"))
+    assert marked(edited) == ["c", "d"]
     old = [f"line {n}" for n in range(30_000)]
     new = [text + "!" * (n % 2) for n, text in enumerate(old)]
     assert len(compare(prompt(*old), prompt(*new))) == 30_000

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cuecard import Runner
+from cuecard import Agent, Runner
 from cuecard.coding import approval_scope, coding_agent, editing, project
 from cuecard.core.errors import ToolError
 from cuecard.core.events import ApprovalEvent
@@ -163,6 +163,11 @@ async def test_it_may_read_before_it_plans_but_not_write(root):
         "done",
         "not_started",
     ]
+
+
+def test_an_agent_that_lists_some_of_the_tools_gets_no_others(root):
+    reviewer = Agent("reviewer", tools=coding_agent(root).tools[:1])
+    assert [tool.name for tool in coding_agent(root, base=reviewer).tools] == ["read_file"]
 
 
 def test_what_an_always_covers(root):

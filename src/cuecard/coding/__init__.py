@@ -17,6 +17,7 @@ from cuecard.core.files import Location
 from cuecard.extensions.planning import Planning
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.runtime.agent import Agent, AnyAgent
+from cuecard.tools.base import Tool
 
 __all__ = ["approval_scope", "coding_agent"]
 
@@ -36,10 +37,14 @@ def coding_agent(
     source = Location("cuecard/coding/instruction.md", 1)
     servers = mcp_servers and McpServers(mcp_servers, confirm=True, prefix=True)
     plans = base.staged or any(isinstance(extension, Planning) for extension in base.extensions)
+    tools = [*project.tools(), *edit_tools(project), shell_tool(project.root)]
+    # An agent file can list some of these, and a reviewer that only reads must stay so.
+    ours = {(tool.name, tool.source) for tool in tools}
+    has_chosen = any(isinstance(t, Tool) and (t.name, t.source) in ours for t in base.tools)
     return replace(
         base,
         instruction=base.instruction or SystemPromptConfig(append=text, source=source, lines=lines),
-        tools=[*project.tools(), *edit_tools(project), shell_tool(project.root), *base.tools],
+        tools=base.tools if has_chosen else [*tools, *base.tools],
         planning=False,
         extensions=[*base.extensions, *([] if plans else [Planning(read_first=True)])],
         rules=[Rules.of_project(project.root), *base.rules],

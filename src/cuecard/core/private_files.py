@@ -55,10 +55,11 @@ class PrivateFiles:
     def why_real(self, target: Path, is_folder: bool) -> str | None:
         """The same for a path that holds no link, without a look at the disk."""
         name = target.as_posix()
+        end = "/" + "/".join(name.rsplit("/", 2)[-2:])  # trying every part would slow a search
         if _is_history(name):
             return "part of the repository's history and settings"
         if _is_in_credentials(name) or (
-            not is_folder and _is_credentials(name) and not _is_sample(name)
+            not is_folder and _is_credentials(end) and not _is_sample(end)
         ):
             return "a usual place for credentials"
         if self._root in target.parents and self._ignored(target, is_folder):

@@ -1,6 +1,7 @@
 """Compares prompts line by line, and word by word within an edited line."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, chain
@@ -77,19 +78,32 @@ def compare_sections(before: Sequence[Section], after: Sequence[Section]) -> lis
     return changes
 
 
-def _differing(old: list[str], new: list[str]) -> list[tuple[Sequence[int], Sequence[int]]]:
+def _differing(old: list[str], new: list[str]) -> list[tuple[range, range]]:
     """For each stretch that differs, its positions in the two lists."""
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
-    was, now = range(start, len(old) - end), range(start, len(new) - end)
-    old_part, new_part = old[was.start : was.stop], new[now.start : now.stop]
-    if len(was) + len(now) <= _MAX_ALIGNED:
-        steps = SequenceMatcher(None, old_part, new_part).get_opcodes()
-        return [(was[i:j], now[k:m]) for step, i, j, k, m in steps if step != "equal"]
-    both = set(old_part) & set(new_part)
-    if [text for text in old_part if text in both] != [text for text in new_part if text in both]:
-        both = set()  # some were reordered or repeated
-    return [([i for i in was if old[i] not in both], [i for i in now if new[i] not in both])]
+    found, todo = [], [(range(len(old)), range(len(new)))]
+    while todo:
+        was, now = todo.pop()
+        start = _shared(old[was.start : was.stop], new[now.start : now.stop])
+        was, now = was[start:], now[start:]
+        end = _shared(old[was.start : was.stop][::-1], new[now.start : now.stop][::-1])
+        was, now = was[: len(was) - end], now[: len(now) - end]
+        a, b = old[was.start : was.stop], new[now.start : now.stop]
+        if len(a) + len(b) <= _MAX_ALIGNED:
+            steps = SequenceMatcher(None, a, b).get_opcodes()
+            found += [(was[i:j], now[k:m]) for step, i, j, k, m in steps if step != "equal"]
+        elif anchor := _anchor(a, b):
+            i, k = anchor
+            todo += (was[i + 1 :], now[k + 1 :]), (was[:i], now[:k])
+        else:
+            found.append((was, now))
+    return found
+
+
+def _anchor(old: list[str], new: list[str]) -> tuple[int, int] | None:
+    """Where to cut two long lists in two: at the middle one of the items that each has once."""
+    in_old, in_new = Counter(old), Counter(new)
+    once = [i for i, item in enumerate(old) if in_old[item] == in_new[item] == 1]
+    return (middle := once[len(once) // 2], new.index(old[middle])) if once else None
 
 
 def _shared(old: Sequence[object], new: Sequence[object]) -> int:
@@ -131,7 +145,7 @@ def _likeness(old: list[str], new: list[str]) -> float:
     return 2 * len(was & now) / (len(was) + len(now))
 
 
-def _spans(words: list[str], stretches: list[Sequence[int]]) -> tuple[Span, ...]:
+def _spans(words: list[str], stretches: list[range]) -> tuple[Span, ...]:
     """Where these words stand in their line. Neighbours make one span, without the outer spaces."""
     starts = [0, *accumulate(map(len, words))]
     spans: list[Span] = []

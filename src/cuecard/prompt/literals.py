@@ -8,6 +8,7 @@ import ast
 import os
 import re
 import warnings
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -28,6 +29,7 @@ _STRING = re.compile(
 )
 _JOINS = re.compile(r"(?:[\s\\+]|#[^\n]*)*+")
 _IMPORT = re.compile(r"^(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+([\w., ]*)", re.MULTILINE)
+_TRIED = 10  # equal lines on each side of where one is expected
 _START = 8  # letters before its first `{` by which a line of an f-string is known
 
 
@@ -100,6 +102,8 @@ class _Literals:
             else:
                 starts = self._starts.get(text[:_START], ())
                 fits = self._whole.get(text) or [i for s, i in starts if text.startswith(s)]
+                at = bisect(fits, near, key=self._lines.__getitem__)
+                fits = fits[max(0, at - _TRIED) : at + _TRIED]
                 ahead = wanted[position : position + 20]
                 ranked = [(-self._run(i, ahead), abs(self._lines[i] - near), i) for i in fits]
                 index = min(ranked)[2] if ranked else None
