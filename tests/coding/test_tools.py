@@ -190,16 +190,16 @@ def test_what_an_always_covers(root):
 
 
 async def test_a_command_gets_a_credential_only_when_the_yes_names_it(root, monkeypatch):
-    names = """AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID AWS_SESSION_TOKEN AWS_PROFILE PGPASSWORD
+    names = """AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID AWS_SESSION_TOKEN PGPASSWORD
         GOOGLE_APPLICATION_CREDENTIALS AZURE_CLIENT_SECRET DATABASE_URL MYSQL_PWD MONGODB_URI
         GITHUB_TOKEN npm_config__authToken STRIPE_KEY SENTRY_DSN KUBECONFIG SSH_AUTH_SOCK DB_PASS"""
     secrets = dict.fromkeys(names.split(), "FAKE") | {"CACHE": "redis://:FAKE@127.0.0.1"}
-    kept = {"TOKENIZERS_PARALLELISM": "1", "AWS_REGION": "x", "GIT_AUTHOR_NAME": "A", "PWD_X": "1"}
+    kept = {"TOKENIZERS_PARALLELISM": "1", "AWS_PROFILE": "x", "GIT_AUTHOR_NAME": "A", "PWD_X": "1"}
     for name, value in (secrets | kept).items():
         monkeypatch.setenv(name, value)
     text = (await act(root, "shell", command="env; echo $DATABASE_URL")).text
     assert "FAKE" not in text and all(f"{name}={value}" in text for name, value in kept.items())
-    assert "not named in credentials: DATABASE_URL]" in text
+    assert f"KUBECONFIG={os.devnull}" in text and "not named in credentials: DATABASE_URL" in text
     asked = []
     named = {"command": "env", "credentials": ["PGPASSWORD"]}
     text = (await act(root, "shell", lambda one: not asked.append(one), **named)).text

@@ -9,12 +9,13 @@ _SECRET_NAME = re.compile(
     r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_?STRING|WEBHOOK"
     r"|(TOKEN|(API|ACCESS|PRIVATE)KEY)(_|$)"
     r"|(^|_)(KEYS?|PASS|PW|PAT|AUTH|AUTHORIZATION|DSN|JWT|COOKIE|CREDS|CONN|CONNSTR)(_|$)|_PWD$"
-    r"|^(AWS|AZURE|ARM|GCP|GCLOUD|CLOUDSDK|OCI|VAULT|TF_VAR|OP_SESSION)_|^(BW_SESSION|KUBECONFIG)$"
-    r"|^PG(HOST|HOSTADDR|USER|PASSFILE|SERVICE|SERVICEFILE|SSLKEY)$|(_|GIT|SSH)ASKPASS$"
+    r"|^(BW_SESSION|OP_SESSION_\w+|KUBECONFIG|PGPASSFILE|PGSSLKEY)$|(_|GIT|SSH)ASKPASS$"
     r"|(DATABASE|DB|POSTGRES|POSTGRESQL|PG|MYSQL|MONGO|REDIS|AMQP|BROKER|JDBC)(_\w+)?_UR[IL](_|$)",
     re.IGNORECASE,
 )
-_HARMLESS_NAME = re.compile(r"AWS_(DEFAULT_)?REGION|GIT_CONFIG_KEY_\d+")
+_HARMLESS_NAME = re.compile(r"GIT_CONFIG_KEY_\d+")
+# Unset, these would send a command to the default cluster or account, which may be the wrong one.
+_POINTERS = ("KUBECONFIG", "AWS_SHARED_CREDENTIALS_FILE")
 _SECRET_VALUE = re.compile(
     r"://[^/\s@]*(:[^/\s@]|[^/\s@]{20})[^\s@]*@"  # an address with a password or a token
     r"|(?i:\b(password|pwd|accountkey|api[-_]?key|token|secret|sig)=|\bbearer )|PRIVATE KEY"
@@ -35,4 +36,5 @@ def withheld() -> list[str]:
 def child_environment(approved: Collection[str] = ()) -> dict[str, str]:
     """Cuecard's own secrets are never passed on."""
     hidden = set(withheld()).difference(approved)
-    return {k: v for k, v in os.environ.items() if k not in hidden and not _OWN.fullmatch(k)}
+    kept = {k: v for k, v in os.environ.items() if k not in hidden and not _OWN.fullmatch(k)}
+    return kept | dict.fromkeys(hidden.intersection(_POINTERS), os.devnull)

@@ -44,8 +44,8 @@ class PrivateFiles:
     """Judges the paths of the project at `root`, as its ignore files are now."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self._root = Path(os.path.realpath(root))
-        self._ignored = Ignored(self._root)
+        root = Path(os.path.realpath(root))
+        self._inside, self._ignored = root.as_posix().rstrip("/") + "/", Ignored(root)
 
     def why(self, path: str | os.PathLike[str]) -> str | None:
         """Why what `path` leads to needs a yes, in words that follow "it is". None if not."""
@@ -62,7 +62,7 @@ class PrivateFiles:
             not is_folder and _is_credentials(end) and not _is_sample(end)
         ):
             return "a usual place for credentials"
-        if self._root in target.parents and self._ignored(target, is_folder):
+        if name.startswith(self._inside) and target.name and self._ignored(target, is_folder):
             return None if _is_instruction(name) else IGNORED
         return None
 

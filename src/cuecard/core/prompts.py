@@ -42,7 +42,6 @@ class Section(Struct, frozen=True, omit_defaults=True, dict=True):
     source: Source
     text: str
     stored: str | None = None  # what to store in place of a text that holds something one-off
-    values: tuple[Span, ...] = ()  # inserted values of several lines, which are never split
     lines: tuple[int, ...] = ()  # for each line of the text, the line of the file that gave it
     inserts: tuple[Insert, ...] = ()
     # Where it may go besides the leading message: "anywhere" includes the user's message.
@@ -83,7 +82,7 @@ class Section(Struct, frozen=True, omit_defaults=True, dict=True):
         one_off = [i.name for i in self.inserts if i.name.startswith("{temp:") and i.end > i.start]
         marked = self.with_values({name: not_stored(name) for name in one_off})
         if marked.text == self.stored:
-            return replace(marked, stored=None, values=())
+            return replace(marked, stored=None)
         return Section(self.name, self.source, self.stored, moves=self.moves)
 
 

@@ -78,9 +78,8 @@ class Template:
     def _filled(self, values: dict[str, str]) -> Section:
         section = self.unfilled.with_values(values)
         one_off = [name for name, value in values.items() if value and name.startswith("{temp:")]
-        spans = tuple([(i.start, i.end) for i in section.inserts if "\n" in values[i.name]])
         marked = one_off and section.with_values({name: not_stored(name) for name in one_off})
-        return replace(section, values=spans, stored=marked.text if marked else None)
+        return replace(section, stored=marked.text if marked else None)
 
 
 def _how_to_set(missing: Mapping[str, Source], state: Mapping[str, Any]) -> str:
