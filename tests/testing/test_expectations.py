@@ -258,3 +258,23 @@ def test_history_comes_before_the_first_turn(project):
     assert project.run(mode="live", model=model).ok
     said = [message.text for message in model.requests[1].messages]
     assert said == ["I am Bo.", "Hello, Bo.", "Who?", "Bo.", "Who?"]
+
+
+@pytest.mark.parametrize("deps", [{"shop": "Fernleaf"}, "deps.json", "app.py:make"])
+def test_a_scenario_gives_deps(project, deps):
+    project.write("deps.json", '{"shop": "Fernleaf"}')
+    project.write(
+        "app.py",
+        """\
+        from types import SimpleNamespace
+        from cuecard import Agent
+
+        async def make():
+            return SimpleNamespace(shop="Fernleaf")
+
+        agent = Agent("desk", lambda ctx: f"You work at {ctx.deps.shop}.")
+        """,
+    )
+    step = turn("Hi", expect={"prompt": {"contains": "at Fernleaf."}})
+    project.scenario(step, agent="app.py", deps=deps)
+    assert project.run(update=True).count("passed") == 2

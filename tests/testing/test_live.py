@@ -1,5 +1,6 @@
 """Live runs, recordings and replays, against a model on loopback."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -7,10 +8,13 @@ import threading
 
 import pytest
 
+from cuecard import Runner, load_agent
 from cuecard.core.errors import ContextOverflowError
-from cuecard.testing import ScriptedModel
+from cuecard.models import Model
+from cuecard.testing import ScriptedModel, call
 from tests.loopback import Call, Fail, Loopback, cuecard
 from tests.testing.project import turn
+from tests.testing.test_export import export
 
 PRICED = Call("price", tea="sencha"), "It costs 5."
 ASK = {"user": "How much?", "expect": {"calls": "price", "reply": {"contains": "5"}}}
@@ -97,6 +101,9 @@ def test_a_recording_replays_elsewhere_with_no_model(project, tmp_path):
     [
         ("agent.yaml", "Never give", "Always give", "+Always give discounts."),
         ("agent.yaml", "name: desk", "name: desk\nsettings: {seed: 1}", "+[seed] 1"),
+        ("agent.yaml", "name: desk", "name: desk\nmodel: openai:other", '+[model] "openai:other"'),
+        ("agent.yaml", "name: desk", "name: desk\nsettings: {extra: {a: 1}}", '+[extra] {"a": 1}'),
+        ("tools.py", "grams: int = 100", "grams: int = 100, dry: bool = True", '"dry"'),
         ("tools.py", "The price of", "The cost of", "-price: The price of a tea."),
         ("tools.py", "grams / 20", "grams / 10", '+[result of price] {"price":10.0}'),
         ("a.scenario.yaml", "How much?", "How dear?", "-[user] How much?"),
@@ -216,3 +223,83 @@ def test_a_run_that_was_compacted_replays(project, window):
     assert project.run().ok
     project.edit("a.scenario.yaml", "Part 3.", "Part 9.")
     assert "another request" in project.run().results[0].explanation()
+
+
+def test_a_replay_notices_another_schema_or_an_inherited_model(project):
+    project.write(
+        "app.py",
+        """\
+        from cuecard import Agent
+
+        sums = Agent("sums", output_type=list[int])
+        agent = Agent("desk", model="openai:a", sub_agents=[sums], entry="sums")
+        """,
+    )
+    project.scenario({"user": "Count", "expect": {"topic": "sums"}}, agent="app.py")
+    assert project.run(mode="record", model=ScriptedModel(['{"value": [1]}'])).ok
+    for old, new in [("list[int]", "list[float]"), ("openai:a", "openai:b")]:
+        assert project.run().ok
+        project.edit("app.py", old, new)
+        assert "another request from sums" in project.run().results[0].explanation()
+        project.edit("app.py", new, old)
+
+
+def test_a_replay_is_held_to_the_tokens_that_were_recorded(project):
+    project.scenario({"user": "Hi", "expect": {"max_tokens": 900, "max_seconds": 60}})
+    assert project.run(mode="record", model=ScriptedModel(["Hello."])).ok
+    (result,) = project.run().results
+    assert (result.status, result.notes[0][:23]) == ("passed", "max_seconds not checked")
+    project.edit("a.scenario.yaml", "900", "9")
+    assert "at most 9 tokens" in project.run().results[0].explanation()
+
+
+def test_a_hook_with_a_runner_of_its_own_reaches_no_provider(project, serve):
+    project.write("agent.yaml", "before_reasoning: own.py:screen")
+    project.write(
+        "own.py",
+        """\
+        from cuecard import Agent, Runner
+
+        def screen(ctx):
+            ctx.state["risk"] = Runner(Agent("screen")).run_sync("Risky?")
+
+        async def child(ctx):
+            ctx.state["risk"] = await ctx.run(Agent("screen"), "Risky?")
+        """,
+    )
+    expect = {"state": {"risk": "Low."}}
+    project.scenario(turn(expect=expect))
+    with serve("Low.", "Hi.") as server:
+        assert project.run(mode="record").ok
+        assert "ctx.run" in project.run().results[0].explanation()
+        assert "ctx.run" in project.result(turn("Low.", "Hi.", expect=expect)).explanation()
+        project.edit("agent.yaml", "screen", "child")
+        assert project.run().ok
+    assert len(server.requests) == 2
+
+
+def test_delegates_that_ran_side_by_side_replay_and_export(project):
+    for name, tool in (("slow", "price"), ("fast", "verify")):
+        project.write(f"{name}.yaml", f"tools: tools.py:{tool}")
+    project.write("agent.yaml", "name: desk\ntools: [slow.yaml, fast.yaml]")
+    steps = {
+        "desk": [[call("ask_slow", request="a"), call("ask_fast", request="b")], "Both."],
+        "slow": [call("price", tea="sencha"), "Late."],
+        "fast": [call("verify"), "Soon."],
+    }
+
+    class Uneven(Model):
+        async def stream(self, request):
+            await asyncio.sleep(0.05 * (request.agent == "slow"))
+            step = steps[request.agent][hasattr(request.messages[-1], "call_id")]
+            async for piece in ScriptedModel([step]).stream(request):
+                yield piece
+
+    project.scenario(
+        {"user": "Go", "expect": {"reply": {"equals": "Both."}}}, real=["price", "verify"]
+    )
+    assert project.run(mode="record", model=Uneven()).ok
+    assert project.run().results[0].explanation() == ""
+    runner = Runner(load_agent("agent.yaml"), model=Uneven())
+    runner.run_sync("Go", session_id="s")
+    assert export(project, "agent.yaml", runner.session_service)[1] == ""

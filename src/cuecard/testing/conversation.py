@@ -25,9 +25,9 @@ SESSION = "scenario"
 
 
 class Cast(NamedTuple):
-    agent: Runner
-    judge: Runner
-    user: Runner
+    agent: Runner[Any, Any]
+    judge: Runner[Any, Any]
+    user: Runner[Any, Any]
 
 
 def _as_message(said: Said) -> Values:
@@ -91,6 +91,8 @@ class Conversation:
             await self._say(turn, turn.user)
         if played.error and not expect.error:
             return [Problem("user", "the turn to finish", played.error)]
+        if expect.topic or expect.state or expect.plan is not None or expect.checks:
+            await self._read_session()
         problems = [*check(expect, played), *self.stand_ins.end(), *await self._score(expect)]
         # A model's opinion or bill for words that the author wrote would prove nothing.
         if self.replies.mode != "scripted":
@@ -156,7 +158,6 @@ class Conversation:
         played.transcript.append(Exchange(text, played.reply))
         if played.reply:
             played.steps.append(f"{played.topic} says {show(played.reply)}")
-        await self._read_session()
 
     async def _stream(self, turn: Turn, messages: Any, options: Any) -> None:
         """Only a turn that is to be left waiting pauses for its confirmations."""
@@ -248,7 +249,7 @@ class Conversation:
         got = f"the verdict no: {verdict.reason}\non the reply {show(self.played.reply)}"
         return [] if verdict.passed else [Problem("expect.reply.rubric", rubric, got)]
 
-    async def _ask(self, runner: Runner, question: str) -> Any:
+    async def _ask(self, runner: Runner[Any, Any], question: str) -> Any:
         """These calls go through `replies` too, so that they are recorded and replayed."""
         outcome, answer = self.outcome, None
         options: Any = {"model": self.replies.model, "call_model": self.options.get("call_model")}

@@ -97,7 +97,7 @@ class Case:
 
     @cached_property
     def id(self) -> str:
-        return f"{Path(place(self.path)).as_posix()}::{self.key}"
+        return f"{self.node.document.file.replace(os.sep, '/')}::{self.key}"
 
     @cached_property
     def digest(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuecard.core.prompts import CallRecord
 from cuecard.models.base import Model, offline
-from cuecard.runtime.agent import Agent
+from cuecard.runtime.agent import AnyAgent
 from cuecard.runtime.runner import Runner
 from cuecard.testing import roles
 from cuecard.testing.conversation import Cast, Conversation
@@ -33,7 +33,7 @@ class Player:
 
     def __init__(
         self,
-        agent: Agent,
+        agent: AnyAgent,
         model: str | Model | None = None,  # in place of every agent's own
         *,
         judge: str | Model | None = None,  # for rubrics; by default the root agent's model

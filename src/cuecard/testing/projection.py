@@ -96,8 +96,8 @@ class Projection:
         children = {call.branch for call in stored.calls}  # of `ctx.run`, which are played again
         self._inner = [call for call in stored.facts_of(InnerCall) if call.call_id not in children]
         self._tools: dict[str, Tool | None] = {}  # by the id of the model's call
-        for message in said:
-            for call in message.calls if isinstance(message, AssistantMessage) else ():
+        for message in [message for message in said if isinstance(message, AssistantMessage)]:
+            for call in message.calls:
                 listed = subject.tools.get(message.agent, ())
                 self._tools[call.id] = next((t for t in listed if t.name == call.name), None)
                 self._parents[call.id] = message.branch

@@ -25,7 +25,7 @@ def request_of(prompt: Prompt) -> RecordedRequest:
         topic=prompt.agent,
         prompt=[section.redacted().text for section in prompt.sections if _is_authors(section)],
         tools=tools or list(prompt.tools),
-        schema=prompt.output_schema and show(prompt.output_schema),
+        schema=show(prompt.output_schema) if prompt.output_schema else None,
     )
 
 

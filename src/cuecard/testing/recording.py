@@ -151,7 +151,7 @@ class Recorder(_Requests):
     async def answer(self, call: ModelCall, branch: str, proceed: CallModel) -> ModelStream:
         model, before = call.model, dict(self._histories)
         kept = RecordedCall(self._turn, self._lines(call, branch), model=model.name)
-        kept.context_window, pieces, cover = model.context_window, [], self._masks.cover
+        kept.context_window, pieces, cover = model.context_window, list[str](), self._masks.cover
         try:
             async with aclosing(proceed(call)) as stream:
                 async for piece in stream:

@@ -58,7 +58,8 @@ class Suite:
     def __post_init__(self) -> None:
         self.is_live = self.mode in ("live", "record")
         given = self.model
-        self._models = [given] if isinstance(given, str | Model | None) else list(given) or [None]
+        named = [given] if isinstance(given, str | Model) else given
+        self._models: Sequence[ModelChoice] = named or [None]
         if self.mode == "record" and len(self._models) > 1:
             raise ConfigError("A scenario has one recording, so record with one model.")
         # Offline there is no waiting to overlap, and real tools are spared each other.
