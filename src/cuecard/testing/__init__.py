@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from cuecard.core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from cuecard.testing.case import Case
     from cuecard.testing.checks import PlayedTurn
     from cuecard.testing.export import export_scenario
-    from cuecard.testing.files import Case, load_cases, scenario_schema
+    from cuecard.testing.files import load_cases, scenario_schema
     from cuecard.testing.player import Player
     from cuecard.testing.results import Outcome, Report
     from cuecard.testing.scoring import Score
@@ -33,9 +34,10 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_names(
         __name__,
         {
+            "case": "Case",
             "checks": "PlayedTurn",
             "export": "export_scenario",
-            "files": "Case load_cases scenario_schema",
+            "files": "load_cases scenario_schema",
             "player": "Player",
             "results": "Outcome Report",
             "scoring": "Score",

@@ -9,6 +9,7 @@ import pytest
 from cuecard.core.errors import CuecardError
 from cuecard.runtime.blocking import run_blocking
 from cuecard.testing import files
+from cuecard.testing.case import Case
 from cuecard.testing.suite import Suite
 
 _SUITE = pytest.StashKey[Suite]()
@@ -25,7 +26,7 @@ class ScenarioFile(pytest.File):
 
 
 class ScenarioItem(pytest.Item):
-    def __init__(self, *, case: files.Case, **given: Any) -> None:
+    def __init__(self, *, case: Case, **given: Any) -> None:
         super().__init__(**given)
         self.case = case
 

@@ -12,8 +12,8 @@ from cuecard.loaders.deps import load_deps
 from cuecard.runtime.runner import Runner
 from cuecard.sessions.memory import InMemorySessionService
 from cuecard.testing import roles
+from cuecard.testing.case import Case
 from cuecard.testing.checks import Called, Exchange, PlayedTurn, Problem, check, check_limits, show
-from cuecard.testing.files import Case
 from cuecard.testing.format import Expect, Said, SimulatedUser, Turn, Values, listed
 from cuecard.testing.replies import Replies, StoppedError
 from cuecard.testing.results import Failure, Outcome, add_costs

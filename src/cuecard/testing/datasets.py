@@ -18,7 +18,7 @@ import msgspec
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.files import MAX_FILE_BYTES, place, read_text
 from cuecard.core.state import to_text
-from cuecard.loaders.document import Node
+from cuecard.core.yaml_reader import Node
 from cuecard.testing.format import Values
 
 MAX_ROWS = 100_000

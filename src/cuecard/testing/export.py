@@ -16,9 +16,9 @@ from cuecard.core.errors import ConfigError, SessionError
 from cuecard.core.facts import Ending, Routing
 from cuecard.core.files import Location
 from cuecard.core.prompts import CallRecord
+from cuecard.core.yaml_reader import Document
 from cuecard.loaders import PathLike, load_agent
-from cuecard.loaders.document import Document
-from cuecard.loaders.loading import DECLARATIVE, kind_of
+from cuecard.loaders.paths import DECLARATIVE, kind_of
 from cuecard.runtime.runner import Runner
 from cuecard.script import ScriptAgent
 from cuecard.sessions.base import SessionInfo, SessionService

@@ -4,10 +4,7 @@ import dataclasses
 import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from hashlib import blake2b
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, did_you_mean
-from cuecard.core.files import place, read_text
 from cuecard.core.ignored import Ignored
-from cuecard.loaders.document import Document, Node
-from cuecard.loaders.loading import require
+from cuecard.core.yaml_reader import Document, Node
+from cuecard.loaders.paths import require
+from cuecard.testing import salesforce
+from cuecard.testing.case import Case, stem_of
 from cuecard.testing.checks import validator
 from cuecard.testing.datasets import Row, columns_in, fill, read_rows
-from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, Values, listed
+from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, listed
 from cuecard.testing.plugin import ENDINGS
 from cuecard.testing.scoring import find_function, function_checks
 
@@ -70,71 +68,9 @@ def _below(root: Path) -> Iterator[Path]:
         own = [name for name in folders if name[0] != "." and name.lower() not in _VENDORED]
         folders[:] = sorted([name for name in own if not ignored(here / name, True)])
         for name in sorted(names):
-            if name.lower().endswith(ENDINGS) and not ignored(here / name, False):
+            is_test = name.lower().endswith(ENDINGS) or salesforce.is_test(here / name)
+            if is_test and not ignored(here / name, False):
                 yield Path(folder, name)
-
-
-@dataclass(frozen=True)
-class Case:
-    """A scenario, or one row of its dataset. With no turns, the snapshots of its file."""
-
-    path: Path
-    file: ScenarioFile
-    scenario: Scenario  # with what the file shares, and the row filled in
-    node: Node
-    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # its checks
-    dataset_row: Row | None = None
-
-    @property
-    def name(self) -> str:
-        name = self.scenario.name or "prompt snapshots"
-        return f"{name} [{self.dataset_row.label}]" if self.dataset_row else name
-
-    @property
-    def key(self) -> str:
-        """Its name in its file, which stays the same when rows are added or sorted."""
-        return f"{self.scenario.name} [{self.dataset_row.id}]" if self.dataset_row else self.name
-
-    @cached_property
-    def id(self) -> str:
-        return f"{self.node.document.file.replace(os.sep, '/')}::{self.key}"
-
-    @cached_property
-    def digest(self) -> str:
-        """Changes with anything that the case says, the files of its checks included."""
-        code = [_code_of(function) for function in self.functions.values()]
-        said = msgspec.json.encode([self.scenario, self.row, code], order="sorted")
-        return blake2b(said, digest_size=12).hexdigest()
-
-    @property
-    def row(self) -> Values:
-        return self.dataset_row.values if self.dataset_row else {}
-
-    @property
-    def where(self) -> str:
-        return self.dataset_row.where if self.dataset_row else str(self.node.where)
-
-    def beside(self, kind: str) -> Path:
-        """The folder for this file's snapshots or recordings."""
-        return self.path.parent / kind / _stem(self.path)
-
-    def place_of(self, turn: int, key: str) -> str:
-        node = self.node["turns"][turn - 1]
-        *parents, last = key.split(".")
-        for name in parents:
-            node = node[name]
-        where = str(node.keys.get(last, node).where)
-        return f"{where}, with {self.dataset_row.where}" if self.dataset_row else where
-
-
-@cache
-def _code_of(function: Callable[..., Any]) -> str:
-    module = inspect.getmodule(function)
-    return read_text(module.__file__) if module and module.__file__ else ""
-
-
-def _stem(path: Path) -> str:
-    return re.sub(r"\.scenario$", "", path.stem, flags=re.IGNORECASE)
 
 
 def load_cases(paths: Sequence[str | os.PathLike[str]] = ()) -> list[Case]:
@@ -144,6 +80,8 @@ def load_cases(paths: Sequence[str | os.PathLike[str]] = ()) -> list[Case]:
 
 def read(path: Path, *, update: bool = False) -> list[Case]:
     """The cases of a file, or a `FileError` with everything that is wrong in it."""
+    if salesforce.is_test(path):
+        return salesforce.read(path)
     return cases_of(Document.open(path), path, update=update)
 
 
@@ -156,7 +94,7 @@ def cases_of(document: Document, path: Path, *, update: bool = False) -> list[Ca
     document.raise_errors()
     if several and "turns" in root.keys:
         root.keys["scenarios"].error("Give 'turns' for one scenario, or 'scenarios', not both.")
-    if not (several or "turns" in root.keys or file.snapshots is True):
+    if not (several or "turns" in root.keys or file.require or file.snapshots is True):
         root.error("This file checks nothing. Give it 'turns', or 'scenarios'.")
     cases: list[Case] = []
     names: set[str | None] = {None}
@@ -165,7 +103,7 @@ def cases_of(document: Document, path: Path, *, update: bool = False) -> list[Ca
         head = file if node is root else _only(node, set(node.keys) - _FILLED).read(Scenario)
         if head is None:
             continue
-        name = head.name or (_stem(path) if node is root else None)
+        name = head.name or (stem_of(path) if node is root else None)
         if name in names:
             node.error("Each scenario needs a 'name' of its own.")
         names.add(name)
@@ -173,6 +111,9 @@ def cases_of(document: Document, path: Path, *, update: bool = False) -> list[Ca
     shared = None if file.dataset else _only(root, {"state", "deps"}).read(Scenario)
     document.raise_errors()
     given = shared or (cases[0].scenario if cases else Scenario())
+    for index, each in enumerate(file.require):
+        named = Scenario(name=f"never {each.never} unless {each.unless}")
+        cases.append(Case(path, file, named, root["require"][index], requirement=each))
     snapshots = Case(path, file, Scenario(state=given.state, deps=given.deps), root)
     unstated = file.snapshots is msgspec.UNSET
     wanted = update or snapshots.beside("snapshots").is_dir() if unstated else file.snapshots

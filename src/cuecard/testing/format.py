@@ -141,7 +141,7 @@ class Turn(_Strict, frozen=True):
     user: str | SimulatedUser
     state: Values = {}
     mocks: Mocks = {}
-    confirm: bool | Literal["wait"] | list[bool | Literal["wait"]] = []
+    confirm: bool | Literal["wait", "always"] | list[bool | Literal["wait"]] = []
     model: str | ScriptedCall | list[Step] = []
     expect: Expect = Expect()
     recorded: Recorded | None = None
@@ -173,6 +173,13 @@ class Scenario(_Strict, frozen=True):
     turns: list[Turn] = []
 
 
+class Requirement(_Strict, frozen=True):
+    """In no conversation is a script's action, tool or topic reached unless the condition holds."""
+
+    never: Text
+    unless: Text
+
+
 class ScenarioFile(Scenario, frozen=True, kw_only=True):
     """One scenario, as `turns`, or several, as `scenarios`, which share the other keys."""
 
@@ -181,4 +188,5 @@ class ScenarioFile(Scenario, frozen=True, kw_only=True):
     mock_actions: bool = False
     other_tools: Annotated[Texts, Meta(description="Tools that only code calls")] = []
     snapshots: bool | UnsetType = UNSET
+    require: list[Requirement] = []
     scenarios: list[Scenario] = []

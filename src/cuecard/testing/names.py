@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from cuecard.core.errors import did_you_mean
 from cuecard.core.state import scope_of
-from cuecard.loaders.document import Node
+from cuecard.core.yaml_reader import Node
 from cuecard.script import ScriptAgent
+from cuecard.testing.case import Case
 from cuecard.testing.checks import as_called
-from cuecard.testing.files import Case
 from cuecard.testing.format import listed
 from cuecard.testing.subject import Subject
 

@@ -10,8 +10,8 @@ from cuecard.models.base import Model, offline
 from cuecard.runtime.agent import AnyAgent
 from cuecard.runtime.runner import Runner
 from cuecard.testing import roles
+from cuecard.testing.case import Case
 from cuecard.testing.conversation import Cast, Conversation
-from cuecard.testing.files import Case
 from cuecard.testing.names import check_names
 from cuecard.testing.replies import Replies
 from cuecard.testing.results import Outcome

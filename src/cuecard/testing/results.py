@@ -47,7 +47,8 @@ class Failure:
             yield f"  got:      {indent(problem.got, ' ' * 12).lstrip()}"
             yield from [f"    {line}" for line in problem.diff.splitlines()]
         if not self.turn:
-            yield "If the change is meant, run again with --update."
+            if self.problems[0].key != "require":
+                yield "If the change is meant, run again with --update."
             return
         yield f"What happened in turn {self.turn}:"
         yield from [f"  {_cut(' '.join(step.split()))}" for step in self.steps]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, SupportsFloat
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.functions import locate, settle
-from cuecard.loaders.python import blame, find_object, split_reference
+from cuecard.loaders.paths import split_reference
+from cuecard.loaders.python import blame, find_object
 from cuecard.testing.checks import PlayedTurn
 from cuecard.testing.format import Expect, FunctionCheck, listed
 

@@ -30,14 +30,15 @@ class StandIns(Extension):
         self._add_mocks(turn.mocks)
 
     def end(self) -> Iterator[Problem]:
-        if self._asked < len(answers := listed(self._turn.confirm)):
+        answers = listed(self._turn.confirm)
+        if self._asked < len(answers) and answers != ["always"]:
             wanted = f"{len(answers)} confirmation(s) to be asked for"
             yield Problem("confirm", wanted, str(self._asked))
 
     def confirm(self, approval: ApprovalEvent) -> bool | Literal["wait"]:
         given, self._asked = self._turn.confirm, self._asked + 1
         if not isinstance(given, list):
-            return given
+            return True if given == "always" else given
         if self._asked > len(given):
             got = f"{approval.name} asks for one. Answer with 'confirm: true' or 'confirm: false'."
             self._stop(Problem("confirm", f"{len(given)} confirmation(s)", got))

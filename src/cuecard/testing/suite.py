@@ -15,11 +15,12 @@ from cuecard.core.files import place
 from cuecard.loaders import load_agent
 from cuecard.models import Model, resolve_model
 from cuecard.testing import files, snapshots
-from cuecard.testing.files import Case
+from cuecard.testing.case import Case
 from cuecard.testing.format import Expect, ReplyCheck, listed
 from cuecard.testing.player import Player
 from cuecard.testing.recording import Recorder, Replayer
 from cuecard.testing.replies import Replies, Scripted
+from cuecard.testing.requirements import check_requirement, org_notes
 from cuecard.testing.results import Coverage, Failure, Outcome, Report, Result
 from cuecard.testing.topics import topic_prompts
 
@@ -88,10 +89,15 @@ class Suite:
         return Report(results, self._coverage(), time.perf_counter() - started)
 
     async def run_case(self, case: Case, model: ModelChoice = None) -> Result:
-        result = Result(place(case.path), case.name, self._mode(case))
+        result = Result(place(case.path), case.name, self._mode(case), notes=list(case.notes))
         try:
             run = self._run_scenario if case.scenario.turns else self._run_snapshots
-            await run(case, self._player(case, model or self._models[0]), result)
+            player = self._player(case, model or self._models[0])
+            if case.requirement:
+                check_requirement(case, player.subject.agent, result)
+            else:
+                await run(case, player, result)
+            result.notes += org_notes(player.subject.agent)
         except CuecardError as error:
             result.error = str(error)
         return result
@@ -125,7 +131,7 @@ class Suite:
 
     def _mode(self, case: Case) -> str:
         if not (turns := case.scenario.turns):
-            return "snapshots"
+            return "proof" if case.requirement else "snapshots"
         if self.mode != "offline":
             return self.mode
         scripted = any(turn.model != [] for turn in turns)
