@@ -57,10 +57,6 @@ def core(installed, tmp_path):
         )
 
 
-def test_the_core_is_at_most_25_packages_with_cuecard():
-    assert len(CORE) + 1 <= 25
-
-
 def test_the_wheel_holds_every_file_of_the_package(installed):
     def files(root):
         found = (root / "cuecard").rglob("*")

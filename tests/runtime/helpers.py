@@ -1,5 +1,8 @@
+import asyncio
+
 from cuecard import Runner
-from cuecard.core.messages import AssistantMessage, ToolResult
+from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
+from cuecard.models import Model, Reply
 from cuecard.testing import ScriptedModel
 
 
@@ -46,3 +49,24 @@ def assert_well_formed(messages):
                 {c.id for c in message.calls} if isinstance(message, AssistantMessage) else set()
             )
     assert not waiting
+
+
+class Puppet(Model):
+    """'/name {json}' calls that tool. Anything else, a result too, is echoed."""
+
+    name = "puppet"
+
+    async def stream(self, request):
+        await asyncio.sleep(0)
+        last = request.messages[-1]
+        if isinstance(last, UserMessage) and last.text.startswith("/"):
+            name, _, arguments = last.text[1:].partition(" ")
+            yield Reply(calls=(ToolCall("", name, arguments or "{}"),), usage=Usage(10, 1))
+        else:
+            yield last.text or "nothing"
+            yield Reply(usage=Usage(10, 1))
+
+
+async def facts(runner, kind=object, session_id="s"):
+    ids = {"app_name": runner.app_name, "user_id": runner.user_id, "session_id": session_id}
+    return [f for f in await runner.session_service.get_facts(**ids) if isinstance(f, kind)]

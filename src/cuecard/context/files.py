@@ -154,7 +154,3 @@ def _search_tool() -> Tool:
         return str(await in_thread(partial(index_of(_versions(ctx)).search, query, file)))
 
     return tool(search_files, paths=(), read_only=True)
-
-
-def own_words(text: str) -> str:
-    return text

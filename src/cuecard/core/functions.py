@@ -14,10 +14,6 @@ async def settle(value: MaybeAwaitable[T]) -> T:
     return await value if isinstance(value, Awaitable) else value
 
 
-def source_of(function: object) -> str:
-    return str(locate(function))
-
-
 def locate(function: object) -> Source:
     """Where a function was written."""
     inner = inspect.unwrap(getattr(function, "func", function))  # type: ignore[arg-type]

@@ -4,10 +4,9 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, get_args
-
-import msgspec
 
 from cuecard.core.errors import ConfigError, StateError
 from cuecard.core.events import Branch
@@ -26,6 +25,7 @@ from cuecard.prompt.config import (
 )
 from cuecard.prompt.template import Template
 from cuecard.tools.base import Answers, Output, Tool, ToolContext
+from cuecard.tools.shapes import coercer
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -44,16 +44,18 @@ class Variable:
     type: Any = Any
     default: Any = None
 
+    @cached_property
+    def _coerce(self) -> Callable[[Any], Any]:
+        return coercer(self.type)
+
     def convert(self, key: str, value: Any) -> Any:
-        if value is None:
-            return None
+        if value is None or self.type is Any:
+            return value
         if self.type is str:
             return to_text(value)
         try:
-            if isinstance(value, str) and self.type is not Any and value.lstrip()[:1] in ("[", "{"):
-                value = msgspec.json.decode(value)
-            return msgspec.convert(value, self.type, strict=False)
-        except msgspec.DecodeError as error:
+            return self._coerce(value)
+        except ValueError as error:
             raise StateError(f"State key '{key}' cannot take {value!r:.80}: {error}.") from None
 
 

@@ -81,7 +81,7 @@ async def _listen(actor: Actor, stream: ModelStream, live: bool) -> tuple[str, R
     return "".join(pieces), reply
 
 
-async def lay_out(actor: Actor, call: ModelCall, *, takes_late: bool = True) -> Arrangement:
+async def lay_out(actor: Actor, call: ModelCall) -> Arrangement:
     """The call as its model will be sent it."""
     model, prompt, run = call.model, call.prompt, actor.run
     sections = list(prompt.sections)
@@ -101,7 +101,7 @@ async def lay_out(actor: Actor, call: ModelCall, *, takes_late: bool = True) -> 
         placement=placement,
         history_size=actor.window.size,
     )
-    arrangement = placed(takes_late=takes_late)
+    arrangement = placed(takes_late=model.name not in run.policy.refuse_late)
     goes_late = "late" in arrangement.prompt.places and placement != "late"  # that is an order
     if goes_late and not await model.takes_late_system():
         return placed(takes_late=False)
@@ -155,7 +155,8 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
             except LayoutRejectedError:
                 if not request.late or (live and run.unkept):
                     raise
-                placed = await lay_out(actor, call, takes_late=False)
+                run.policy.refuse_late.add(model.name)
+                placed = await lay_out(actor, call)
                 text = (
                     f"{model.name} refuses a system message after the history, so all of it leads."
                 )

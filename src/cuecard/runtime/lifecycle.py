@@ -275,7 +275,8 @@ async def _give_up(actor: Actor, error: BaseException, start: int) -> None:
             ending = replace(ending, request=context.user_content)
     actor.note(replace(ending, version=run.version, time=time.time()))
     try:
-        if session.messages or session.calls:  # else there is no session worth keeping
+        # A mistake in how the run was called starts no session.
+        if session.messages or session.calls or not isinstance(error, ConfigError):
             await session.save(quietly=True)
     except CuecardError as second:  # the next turn mends the session from its last save
         log.debug("The failed turn could not be stored: %s", second)

@@ -86,6 +86,7 @@ class Policy(Struct, frozen=True):
     on_escalate: EscalationHandler | None
     extensions: Sequence[Extension]
     waste: WasteWatcher
+    refuse_late: set[str] = set()  # models that have refused a system message after the history
 
 
 class _Fields(dict[str, Any]):

@@ -51,7 +51,7 @@ def merge(key: str, base: Any, mine: Any, theirs: Any) -> Any:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and bool(a == b)
+    return a is b or (bool(a == b) and repr(a) == repr(b))  # 0 is not False
 
 
 def _decode(raw: bytes | None) -> Any:
