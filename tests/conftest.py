@@ -7,7 +7,10 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-PREFIXES = ("CUECARD_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API", "OPENROUTER_", "OLLAMA_")
+PREFIXES = (
+    *("CUECARD_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "OLLAMA_"),
+    *("AWS_", "AZURE_", "GROQ_", "DEEPSEEK_", "MISTRAL_", "XAI_"),
+)
 OUTER_ENVIRONMENT = dict(os.environ)
 
 
@@ -28,5 +31,7 @@ def outer_environment():
 def conformance():
     """The folder with the public Agent Script corpus and the provider recordings."""
     if not (folder := OUTER_ENVIRONMENT.get("CUECARD_CONFORMANCE_DIR")):
-        pytest.skip("CUECARD_CONFORMANCE_DIR is not set")
+        (pytest.fail if OUTER_ENVIRONMENT.get("CI") else pytest.skip)(
+            "CUECARD_CONFORMANCE_DIR is not set"
+        )
     return Path(folder)

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-PROGRAM = '''
+PROGRAM = """
 from dataclasses import dataclass
 from typing import assert_type
 
@@ -41,7 +41,9 @@ async def balance(ctx: ToolContext[Bank]) -> str:
     return ctx.deps.custmer  # wrong
 
 
-agent = Agent("bank", greeting, tools=[balance], deps_type=Bank, output_type=Advice, check_answer=check)
+agent = Agent(
+    "bank", greeting, tools=[balance], deps_type=Bank, output_type=Advice, check_answer=check
+)
 assert_type(agent, Agent[Bank, Advice])
 runner = Runner(agent)
 Agent("bank", other_deps, deps_type=Bank)  # wrong
@@ -62,7 +64,7 @@ async def main() -> None:
     runner.stream("Hi")  # wrong
     print(advice.risc)  # wrong
     text: str = await runner.run("Hi", deps=Bank("Ada"))  # wrong
-'''
+"""
 WRONG = {n for n, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
 
 

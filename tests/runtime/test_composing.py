@@ -10,7 +10,17 @@ from dataclasses import dataclass
 
 import pytest
 
-from cuecard import Agent, ApprovalRequiredError, Model, ModelSettings, Retry, Runner, ToolContext, ToolError, tool
+from cuecard import (
+    Agent,
+    ApprovalRequiredError,
+    Model,
+    ModelSettings,
+    Retry,
+    Runner,
+    ToolContext,
+    ToolError,
+    tool,
+)
 from cuecard.core import errors
 from cuecard.core.facts import Draft, Ending, InnerCall, Routing
 from cuecard.core.messages import ToolCall, Usage
@@ -43,7 +53,12 @@ def ping():
 
 async def test_run_gives_the_last_agents_answer_and_run_turn_the_rest():
     writer = Agent("writer")
-    judge = Agent("judge", output_type=Grade, sub_agents=[writer], after_reasoning=lambda c: c.transfer("writer"))
+    judge = Agent(
+        "judge",
+        output_type=Grade,
+        sub_agents=[writer],
+        after_reasoning=lambda c: c.transfer("writer"),
+    )
     runner, _ = scripted(judge, '{"passed": true}', ["One moment.", call("x")], "The report")
     turn = await runner.run_turn("Go")
     assert (turn.output, turn.agent) == ("The report", "writer")
@@ -82,7 +97,9 @@ HISTORY = [
 ]
 
 
-@pytest.mark.parametrize("more", [[], [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Now?"}]])
+@pytest.mark.parametrize(
+    "more", [[], [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Now?"}]]
+)
 async def test_a_run_starts_from_a_chat_completions_history(more):
     runner, model = scripted(Agent("a", tools=[ping]), "Up.")
     turn = await runner.run_turn([*HISTORY, *more])
@@ -131,7 +148,9 @@ async def test_a_child_sees_only_its_input_and_shares_the_rest():
     assert [e.agent for e in of_type(events, "call")] == ["a", "judge", "judge", "a"]
     assert seen == ["review", "note"]
     assert (await stored(runner)).state == {"notes": ["db", "long"]}
-    assert (await runner.status("s")).usage == sum([e.usage for e in of_type(events, "usage")], Usage())
+    assert (await runner.status("s")).usage == sum(
+        [e.usage for e in of_type(events, "usage")], Usage()
+    )
 
 
 @pytest.mark.parametrize("limit", [{"max_steps": 3}, {"token_budget": 30}])
@@ -181,10 +200,15 @@ async def test_delegates_of_one_reply_run_side_by_side_and_do_not_see_each_other
 
 async def test_a_delegate_can_end_the_turn_for_its_caller():
     helper = Agent("b", tools=[tool(lambda ctx: ctx.escalate("stuck"), name="help")])
-    runner, _ = scripted(Agent("a", tools=[helper]), call("ask_b"), call("help"), on_escalate=lambda *_: True)
+    runner, _ = scripted(
+        Agent("a", tools=[helper]), call("ask_b"), call("help"), on_escalate=lambda *_: True
+    )
     assert (await collect(runner))[-1].reason == "stuck"
     assert (await runner.status("s")).status == "human"
-    assert [(f.agent, f.kind) for f in await facts(runner, Routing)] == [("a", "delegate"), ("b", "escalate")]
+    assert [(f.agent, f.kind) for f in await facts(runner, Routing)] == [
+        ("a", "delegate"),
+        ("b", "escalate"),
+    ]
 
 
 async def test_delegation_has_a_depth():
@@ -207,7 +231,9 @@ async def test_progress_reaches_the_caller_while_the_tool_runs(is_async):
     async def work_async(ctx):
         return await asyncio.to_thread(work, ctx)
 
-    runner, model = scripted(Agent("a", tools=[tool(work_async if is_async else work, name="w")]), call("w"), "ok")
+    runner, model = scripted(
+        Agent("a", tools=[tool(work_async if is_async else work, name="w")]), call("w"), "ok"
+    )
     async for event in runner.stream("Hi"):
         if event.type == "progress":
             assert (event.text, event.call_id) == ("half", "call_1_0")
@@ -216,7 +242,9 @@ async def test_progress_reaches_the_caller_while_the_tool_runs(is_async):
 
 
 async def test_a_typed_answer_comes_in_parts_while_it_streams():
-    events = await collect(scripted(Agent("a", output_type=Grade), '{"why": "too long by far", "passed": false}')[0])
+    events = await collect(
+        scripted(Agent("a", output_type=Grade), '{"why": "too long by far", "passed": false}')[0]
+    )
     values = [event.value for event in of_type(events, "partial")]
     assert values[:2] == [{"why": "too"}, {"why": "too long"}]
     assert values[-1] == {"why": "too long by far", "passed": False}
@@ -231,11 +259,18 @@ async def test_check_answer_gets_the_value_and_the_model_sees_what_to_mend():
     steps = '{"passed": true}', '{"passed": true, "why": "fine"}', '{"passed": true, "why": "x"}'
     runner, model = scripted(Agent("a", output_type=Grade, check_answer=check), *steps)
     events = await collect(runner)
-    assert (of_type(events, "output")[0].value, of_type(events, "partial")) == (Grade(True, "FINE"), [])
+    assert (of_type(events, "output")[0].value, of_type(events, "partial")) == (
+        Grade(True, "FINE"),
+        [],
+    )
     assert model.requests[1].messages[1].text == steps[0]
     assert told(model.requests[1]).endswith("Say why.")
     await collect(runner)
-    assert [m.text for m in model.requests[2].messages] == ["Hi", '{"passed":true,"why":"FINE"}', "Hi"]
+    assert [m.text for m in model.requests[2].messages] == [
+        "Hi",
+        '{"passed":true,"why":"FINE"}',
+        "Hi",
+    ]
     assert [fact.text for fact in await facts(runner, Draft)] == [steps[0]]
 
 
@@ -244,7 +279,9 @@ async def test_check_input_runs_once_a_turn_whoever_is_active_and_the_model_neve
 
     async def on_topic(ctx, text):
         checked.append(text)
-        return None if (await ctx.run(Agent("guard", output_type=Grade), text)).passed else "No poems."
+        return (
+            None if (await ctx.run(Agent("guard", output_type=Grade), text)).passed else "No poems."
+        )
 
     yes, no = '{"passed": true}', '{"passed": false}'
     desk = Agent("desk", sub_agents=[Agent("billing")], check_input=on_topic)
@@ -259,14 +296,18 @@ async def test_check_input_runs_once_a_turn_whoever_is_active_and_the_model_neve
 
 async def test_a_refusal_is_no_typed_answer_and_false_is_no_refusal():
     with pytest.raises(errors.InputRefusedError, match="Not that"):
-        await scripted(Agent("a", output_type=Grade, check_input=lambda c, t: "Not that."))[0].run("Hi")
+        await scripted(Agent("a", output_type=Grade, check_input=lambda c, t: "Not that."))[0].run(
+            "Hi"
+        )
     with pytest.raises(errors.ConfigError, match="check_input returned False"):
         await scripted(Agent("a", check_input=lambda c, t: False))[0].run("Hi")
 
 
 async def test_calls_that_code_makes_are_recorded_with_their_parent():
     inner = tool(lambda n, ctx: ctx.state.update(seen=n) or ctx.parent_call_id, name="inner")
-    runner, _ = scripted(Agent("a", before_reasoning=lambda ctx: ctx.call_tool(inner, {"n": 1})), "ok")
+    runner, _ = scripted(
+        Agent("a", before_reasoning=lambda ctx: ctx.call_tool(inner, {"n": 1})), "ok"
+    )
     [event] = of_type(await collect(runner), "tool_result")
     [fact] = await facts(runner, InnerCall)
     assert fact.parent_call_id == event.parent_call_id == fact.result != ""
@@ -283,9 +324,14 @@ async def test_an_exceptions_text_goes_to_the_log_and_not_to_the_model(caplog):
     def explain():
         raise ToolError("Try later.")
 
-    runner, model = scripted(Agent("a", tools=[outer, explain]), [call("outer"), call("explain")], "ok")
+    runner, model = scripted(
+        Agent("a", tools=[outer, explain]), [call("outer"), call("explain")], "ok"
+    )
     events = await collect(runner)
-    assert [m.text for m in model.requests[1].messages[2:]] == ["Error: the tool failed with OSError.", "Error: Try later."]
+    assert [m.text for m in model.requests[1].messages[2:]] == [
+        "Error: the tool failed with OSError.",
+        "Error: Try later.",
+    ]
     assert "hunter2" not in repr((events, await facts(runner)))
     [logged] = [record for record in caplog.records if record.levelno == logging.ERROR]
     assert "hunter2" in str(logged.exc_info[1])

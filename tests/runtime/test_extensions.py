@@ -25,7 +25,9 @@ class Tally:
 
 class Counting(Extension):
     async def contribute(self, ctx, parts):
-        counts = [len(ctx.stored(f"tally {lasts}", Tally, lasts).names) for lasts in ("session", "turn")]
+        counts = [
+            len(ctx.stored(f"tally {lasts}", Tally, lasts).names) for lasts in ("session", "turn")
+        ]
         parts.add("rule", "Count your calls.")
         parts.add("tally", f"Calls: {counts}", changes=True)
         parts.tools.append(PING)
@@ -101,7 +103,9 @@ async def test_an_extension_holds_calls_and_reviews_answers():
         async def review(self, ctx, answer):
             return Retry("Be kind.") if answer == "No" else f"{answer}!"
 
-    runner, model = scripted(Agent("a", tools=[PING], extensions=[Strict()]), call("ping"), "Thinking", "No", "Yes")
+    runner, model = scripted(
+        Agent("a", tools=[PING], extensions=[Strict()]), call("ping"), "Thinking", "No", "Yes"
+    )
     assert answer(await collect(runner)) == "Yes!"
     assert model.requests[1].messages[-1].text == "Not run: not on Sundays."
     assert "Thinking" in [message.text for message in model.requests[-1].messages]
@@ -119,7 +123,9 @@ async def test_what_it_reads_of_one_off_state_is_not_stored():
 
 
 async def test_sections_that_a_replaced_prompt_leaves_out_are_reported():
-    runner, model = scripted(Agent("a", SystemPromptConfig(replace="ONLY"), extensions=[Counting()]), "ok")
+    runner, model = scripted(
+        Agent("a", SystemPromptConfig(replace="ONLY"), extensions=[Counting()]), "ok"
+    )
     [notice] = of_type(await collect(runner), "notice")
     assert (told(model.requests[0]), "rule, tally" in notice.message) == ("ONLY", True)
 
@@ -130,7 +136,13 @@ async def test_fallbacks_make_a_chain():
         model.name = name
         return model
 
-    agent = Agent("a", model=down("one"), tools=[ping], extensions=[Fallback(Puppet()), Fallback(down("two"))], settings=ModelSettings(retries=0))
+    agent = Agent(
+        "a",
+        model=down("one"),
+        tools=[ping],
+        extensions=[Fallback(Puppet()), Fallback(down("two"))],
+        settings=ModelSettings(retries=0),
+    )
     assert await Runner(agent).run("/ping") == "pong"
 
 
@@ -139,7 +151,9 @@ async def test_reading_may_come_before_a_plan():
     agent = Agent("a", tools=[look, ping], extensions=[Planning(read_first=True)])
     runner, model = scripted(agent, *[call("look")] * 5, call("ping"), *["Done"] * 3)
     await collect(runner)
-    assert results(model.requests[-1].messages) == [("look", "done")] * 5 + [("ping", "not_started")]
+    assert results(model.requests[-1].messages) == [("look", "done")] * 5 + [
+        ("ping", "not_started")
+    ]
 
 
 async def test_explain_reaches_no_model_even_through_a_runner_of_a_hooks_own():

@@ -51,7 +51,10 @@ class Dice(Model):
             raise ModelUnavailableError("down")
         names = [tool.name for tool in request.offered]
         count = dice.choice([0, 0, 1, 1, 2, 3]) if names else 0
-        calls = [ToolCall(f"c{dice.getrandbits(40)}", name, "{}") for name in dice.sample(names, min(count, len(names)))]
+        calls = [
+            ToolCall(f"c{dice.getrandbits(40)}", name, "{}")
+            for name in dice.sample(names, min(count, len(names)))
+        ]
         # One delegate at a time: those side by side would see each other's writes in any order.
         calls = next(([c] for c in calls if c.name in ("ask_clerk", "consult")), calls)
         yield "" if calls else dice.choice(["good", "good", "bad"])
@@ -150,7 +153,9 @@ async def converse(run, store, **options):
 
 async def by_callback(seed):
     store, log = open_store("memory"), []
-    ending, pauses = await converse(lambda **o: take(seed, store, log.append, **o), store, approve=says_yes)
+    ending, pauses = await converse(
+        lambda **o: take(seed, store, log.append, **o), store, approve=says_yes
+    )
     assert not pauses
     return ending, sorted(log)
 
@@ -176,7 +181,9 @@ print(json.dumps(asyncio.run(take(3, open_store(sys.argv[1]), log, **json.loads(
 
     async def run(**options):
         command = [sys.executable, "-c", program, database, log, msgspec.json.encode(options)]
-        done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
+        done = subprocess.run(
+            command, cwd=Path(__file__).parents[2], capture_output=True, check=True
+        )
         return msgspec.json.decode(done.stdout)
 
     ending, pauses = await converse(run, open_store(database))
@@ -218,12 +225,18 @@ async def test_children_side_by_side_pause_and_repeat_nothing(how):
             return await ctx.run(worker, await ctx.run(worker, text))
 
         if how != "task group":
-            return await asyncio.gather(twice("slow"), twice("fast"), return_exceptions=how != "gather")
+            return await asyncio.gather(
+                twice("slow"), twice("fast"), return_exceptions=how != "gather"
+            )
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(twice(text)) for text in ("slow", "fast")]
         return [task.result() for task in tasks]
 
-    lead = Agent("a", tools=[research], model=scripted(worker, call("research"), lambda r: r.messages[-1].text)[1])
+    lead = Agent(
+        "a",
+        tools=[research],
+        model=scripted(worker, call("research"), lambda r: r.messages[-1].text)[1],
+    )
     answer, asked = await approve_all(Runner(lead))
     assert (answer, len(asked)) == ('["paid 0!","fast!!"]', 1)
     assert sorted(ran) == ["fast", "fast!", "paid 0", "slow", "slow!"]
@@ -261,7 +274,10 @@ async def test_an_approved_call_runs_to_its_end_though_its_caller_leaves():
     await asyncio.wait([task])
     session = await stored(runner)
     assert task.cancelled()
-    assert (session.state, results(session.messages)) == ({"order": "cancelled"}, [("cancel_order", "done")])
+    assert (session.state, results(session.messages)) == (
+        {"order": "cancelled"},
+        [("cancel_order", "done")],
+    )
 
 
 async def test_a_message_can_be_kept_from_denying_and_a_no_can_give_its_reason():
@@ -280,7 +296,8 @@ async def test_a_callback_is_asked_only_once_the_call_has_been_shown():
     runner, _ = scripted(
         Agent("a", tools=[Agent("b", tools=[pay])]), call("ask_b"), call("pay"), "x", "ok"
     )
-    async for event in runner.stream("Hi", approve=lambda _: not seen.append("asked")):
+    events = runner.stream("Hi", approve=lambda _: not seen.append("asked"))
+    async for event in events:
         await asyncio.sleep(0)
         seen += [event.name] if event.type == "tool_call" else []
     assert seen == ["ask_b", "pay", "asked"]

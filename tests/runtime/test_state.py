@@ -120,8 +120,15 @@ async def test_an_atomic_update_counts_every_session_and_holds_a_limit(stores, i
     agent = Agent("a", tools=[tool(book if is_async else book_sync, name="book")])
     runners = [Runner(agent, model=Puppet(), session_service=store) for store in stores]
     said = await asyncio.gather(*[runners[n % 2].run("/book") for n in range(10)])
-    assert sorted(text for text in said if text.startswith("seat")) == ["seat 0", "seat 1", "seat 2"]
-    assert await stores[0].get_shared_state(app_name="a") == {"app:tries": 10, "app:seats": [0, 1, 2]}
+    assert sorted(text for text in said if text.startswith("seat")) == [
+        "seat 0",
+        "seat 1",
+        "seat 2",
+    ]
+    assert await stores[0].get_shared_state(app_name="a") == {
+        "app:tries": 10,
+        "app:seats": [0, 1, 2],
+    }
 
 
 async def test_a_hook_that_loses_runs_again(stores):
@@ -208,7 +215,9 @@ async def test_a_guard_is_asked_again_with_what_others_have_stored():
         await runner.session_service.save_shared_state(app_name="a", user_id="u", changes=changes)
         return True
 
-    spend = tool(lambda: spent.append(1), name="spend", confirm=True, when=lambda c: c.state["user:credit"])
+    spend = tool(
+        lambda: spent.append(1), name="spend", confirm=True, when=lambda c: c.state["user:credit"]
+    )
     runner, _ = scripted(Agent("a", tools=[spend]), "Hi", call("spend"), "ok", user_id="u")
     await collect(runner, state={"user:credit": 100})
     events = await collect(runner, approve=meanwhile)
@@ -248,7 +257,9 @@ async def test_grants_hold_for_one_run_and_hide_what_is_stored():
     def promote(ctx):
         ctx.state["role"] = "owner"
 
-    runner, model = scripted(Agent("a", "Role: {role}", tools=[promote]), "1", call("promote"), "2", "3")
+    runner, model = scripted(
+        Agent("a", "Role: {role}", tools=[promote]), "1", call("promote"), "2", "3"
+    )
     await collect(runner, state={"role": "guest"})
     await collect(runner, grants={"role": "admin"})
     await collect(runner)
@@ -262,10 +273,14 @@ async def test_who_changed_what_is_recorded_turn_by_turn():
 
     runner, _ = scripted(Agent("a", tools=[buy]), "Hi", call("buy"), "ok", user_id="u")
     start = {"cart": [], "user:likes": "tea"}
-    await runner.session_service.create_session(app_name="a", user_id="u", session_id="s", state=start)
+    await runner.session_service.create_session(
+        app_name="a", user_id="u", session_id="s", state=start
+    )
     await collect(runner)
     await collect(runner, state={"old": 1, "temp:pin": 1234})
-    changes = [(f.turn, f.cause, f.call_id, f.changed, f.removed) for f in await facts(runner, StateChange)]
+    changes = [
+        (f.turn, f.cause, f.call_id, f.changed, f.removed) for f in await facts(runner, StateChange)
+    ]
     assert sorted(changes, key=lambda change: change[:2]) == [
         (1, "found", "", {"cart": []}, ()),
         (2, "found", "", {"user:likes": "tea"}, ()),

@@ -32,7 +32,7 @@ class Parts(Struct):
 
     def add(self, name: str, text: str, *, changes: bool = False) -> None:
         """Add a section whose source is the line that calls this."""
-        caller = sys._getframe(1)
+        caller = sys._getframe(1)  # noqa: SLF001
         source = Location.of(caller.f_code.co_filename, caller.f_lineno)
         (self.context if changes else self.rules).append(Section(name, source, text))
 

@@ -53,7 +53,11 @@ async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
     if actor.replacement is not None or member.config.is_replacement:
         sections = await _replacement(actor, parts)
     else:
-        transfers = member.agent.auto_transfer and parts.only is None and any(tool.spec.routes for tool in tools.values())
+        transfers = (
+            member.agent.auto_transfer
+            and parts.only is None
+            and any(tool.spec.routes for tool in tools.values())
+        )
         memory = await _render(actor, "memory", member.agent.memory, actor.readonly_context())
         slots = {
             "user_instructions": await _render(
