@@ -326,3 +326,17 @@ def test_any_text_survives(project, text):
     assert (turn.user, turn.model[0].arguments) == (f"{text}?", {"tea": text})
     assert turn.model[1] == (text if text.strip() else "")
     assert case.scenario.state == {"k": [text]}
+
+
+def test_a_refused_message_and_one_that_got_no_answer(project):
+    screen = "lambda ctx, text: 'No.' if text == 'bad' else None"
+    project.write("app.py", f"from cuecard import Agent\nagent = Agent('a', check_input={screen})")
+    runner = Runner(load_agent("app.py"), model=ScriptedModel([ModelError("Down."), "Hello."]))
+    runner.run_sync("bad", session_id="s")
+    with pytest.raises(ModelError):
+        runner.run_sync("lost", session_id="s")
+    runner.run_sync("good", session_id="s")
+    saved, warning = export(project, "app.py", runner.session_service)
+    assert ([turn["user"] for turn in saved["turns"]], warning) == (["bad", "lost", "good"], "")
+    project.edit("app.py", "'No.'", "'Never.'")
+    assert "+Never." in project.run().results[0].explanation()

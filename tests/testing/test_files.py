@@ -119,3 +119,10 @@ def test_a_filter_that_matches_nothing_is_an_error(project):
     assert [result.name for result in project.run(only="two").results] == ["Two"]
     with pytest.raises(ConfigError, match="three"):
         project.run(only="three")
+
+
+def test_a_misspelt_variable_that_is_expected_to_be_unset(project):
+    project.write("agent.yaml", "variables: {verified: {type: boolean}}")
+    error = project.result(turn("Hi", expect={"state": {"verifed": None}})).error
+    assert "Did you mean 'verified'?" in error
+    assert project.result(turn("Hi", expect={"state": {"other": None}})).status == "passed"

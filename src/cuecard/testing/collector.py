@@ -1,5 +1,6 @@
 """A scenario file as pytest tests: one for each scenario, and one for its snapshots."""
 
+import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,11 @@ from typing import Any
 import pytest
 
 from cuecard.core.errors import CuecardError
-from cuecard.runtime.blocking import run_blocking
 from cuecard.testing import files
 from cuecard.testing.case import Case
 from cuecard.testing.suite import Suite
 
-_SUITE = pytest.StashKey[Suite]()
+_SUITE = pytest.StashKey[tuple[Suite, asyncio.Runner]]()
 
 
 class ScenarioFile(pytest.File):
@@ -31,9 +31,13 @@ class ScenarioItem(pytest.Item):
         self.case = case
 
     def runtest(self) -> None:
-        option = self.config.getoption
-        made = Suite(mode=option("cuecard_mode"), update=option("cuecard_update"))
-        result = run_blocking(self.config.stash.setdefault(_SUITE, made).run_case(self.case))
+        config, option = self.config, self.config.getoption
+        if _SUITE not in config.stash:  # one loop for all, which keeps their connections open
+            suite = Suite(mode=option("cuecard_mode"), update=option("cuecard_update"))
+            config.stash[_SUITE] = suite, asyncio.Runner(loop_factory=asyncio.new_event_loop)
+            config.add_cleanup(config.stash[_SUITE][1].close)
+        suite, loop = config.stash[_SUITE]
+        result = loop.run(suite.run_case(self.case))
         if result.status != "passed":
             pytest.fail(result.explanation(), pytrace=False)
 

@@ -172,6 +172,7 @@ def _common(then: str, now: str) -> str:
 
 def _as_yaml(file: ScenarioFile) -> str:
     keys = msgspec.to_builtins(file)
+    keys["turns"] = [{k: v for k, v in turn.items() if v != {}} for turn in keys["turns"]]
     keys = dict(sorted(keys.items(), key=lambda item: (item[0] != "agent", item[0] == "turns")))
     return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 

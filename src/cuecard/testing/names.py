@@ -1,6 +1,7 @@
 """Checks a scenario's names against its agent, since a misspelt one could never fail."""
 
 from collections.abc import Collection
+from difflib import get_close_matches
 
 from cuecard.core.errors import did_you_mean
 from cuecard.core.state import scope_of
@@ -33,6 +34,11 @@ def check_names(case: Case, subject: Subject) -> None:
     for turn, node in zip(turns, nodes, strict=True):
         expect = node["expect"]
         _check_variables(expect, case, subject)
+        for name, key in _keys(expect, "state"):  # null also matches a key that nothing ever sets
+            if turn.expect.state[name] is None and get_close_matches(
+                name, subject.variables, 1, 0.85
+            ):
+                _require(name, subject.variables, "variable", key)
         for index, call in enumerate(as_called(turn.expect.not_called)):
             at = expect["not_called"][index]
             _require(call.name, called, "tool", at)
