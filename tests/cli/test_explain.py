@@ -131,6 +131,10 @@ def test_deps_that_cannot_be_used(cli, write, deps, said):
     assert "hunter2" not in done.stderr and "--debug" not in done.stderr
 
 
+def test_missing_deps_name_the_flag(cli, write):
+    assert "give --deps" in cli("explain", write("bank.py", BANK)).stderr
+
+
 @pytest.mark.parametrize("command", ["run", "chat", "code", "explain", "serve"])
 def test_a_second_model_is_refused(cli, command):
     done = cli(command, "-m", "openai:a", "-m", "openai:b")

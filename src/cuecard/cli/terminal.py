@@ -148,6 +148,8 @@ def print_diagnostics(diagnostics: "list[Diagnostic]", *, err: bool = False) -> 
 
 def describe(error: BaseException) -> str:
     """One message for any failure: the cause, its place in the user's code, and its notes."""
+    import linecache
+
     from cuecard.loaders.python import blame
 
     while isinstance(error, BaseExceptionGroup):
@@ -159,6 +161,8 @@ def describe(error: BaseException) -> str:
         message = f"{error.filename or 'The output'} cannot be written: the disk is full."
     elif not isinstance(error, CuecardError):
         message = f"{file}:{line}: {message}" if file else message
+        if "'NoneType'" in message and ".deps" in linecache.getline(file, line):
+            message += "\n  To set ctx.deps, give --deps."
         message += "\n  Run again with --debug to see the traceback."
     return "\n  ".join([message, *getattr(error, "__notes__", ())])
 
