@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cuecard.testing.scripted import ScriptedModel, ScriptError, call
     from cuecard.testing.suite import Suite
 
+ENDINGS = (".scenario.yaml", ".scenario.yml")  # of the names of scenario files
+
 __all__ = [
     "Case",
     "Outcome",

@@ -15,12 +15,11 @@ from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.ignored import Ignored
 from cuecard.core.yaml_reader import Document, Node
 from cuecard.loaders.paths import require
-from cuecard.testing import salesforce
+from cuecard.testing import ENDINGS, salesforce
 from cuecard.testing.case import Case, stem_of
 from cuecard.testing.checks import validator
 from cuecard.testing.datasets import Row, columns_in, fill, read_rows
 from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, listed
-from cuecard.testing.plugin import ENDINGS
 from cuecard.testing.scoring import find_function, function_checks
 
 _FILLED = {

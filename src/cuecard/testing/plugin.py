@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from cuecard.testing import ENDINGS
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pathlib import Path
 
     import pytest
-
-ENDINGS = (".scenario.yaml", ".scenario.yml")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
