@@ -90,7 +90,8 @@ class Agent(Answers[Output], Generic[Deps, Output]):
     fallback_model: str | Model | None = None
     # The model and its answer
     settings: ModelSettings | None = None
-    output_type: "TypeForm[Output] | Mapping[str, Any] | None" = None
+    # It also takes a JSON Schema. Saying so here would keep mypy from reading `A | B` as a type.
+    output_type: "TypeForm[Output]" = None  # type: ignore[assignment]
     check_input: InputCheck[Deps] | None = None  # once a turn; it returns words to refuse with
     before_reasoning: Hook[Deps] | None = None  # each time that the agent is entered
     check_answer: (
