@@ -7,7 +7,7 @@ from aiohttp import web
 
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, ToolSpec, UserMessage
 from cuecard.models import Request, resolve_model
-from tests.models.strict import StrictProvider
+from tests.models.strict import StrictProvider, sse
 
 KEY = "sk-test-0123456789abcdef"
 ONE_PER_API = [
@@ -33,7 +33,7 @@ TOOLS = [ToolSpec(name, f"Does {name}.", PARAMETERS) for name in "abc"]
 
 
 @asynccontextmanager
-async def serving(handler):
+async def serving(handler, tls=None):
     """The address of a server that gives every request to `handler`."""
     server = web.Server(
         handler,
@@ -42,9 +42,9 @@ async def serving(handler):
     )
     runner = web.ServerRunner(server, shutdown_timeout=0.01)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
     try:
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 
@@ -72,6 +72,17 @@ def answering(body, status=200, kind="text/event-stream", headers=None):
         return web.Response(text=body, status=status, content_type=kind, headers=headers)
 
     return serving(handler)
+
+
+def replying(*streams):
+    """A server that gives each list of events in turn, and the bodies that it is sent."""
+    bodies, left = [], list(streams)
+
+    async def handler(request):
+        bodies.append(await request.json())
+        return web.Response(text=sse(left.pop(0) if left[1:] else left[0]))
+
+    return serving(handler), bodies
 
 
 async def ask(model, messages="Hi", **fields):

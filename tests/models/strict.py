@@ -37,6 +37,7 @@ class Seen:
     reasoning: int = 0  # pieces of it that came back
     asked: str = ""  # the user's text, if that is what the history ends with
     scripted: list | None = None
+    must_call: bool = False
 
     def hear(self, text):
         self.user_texts.append(text)
@@ -122,7 +123,13 @@ class StrictProvider:
             check_root(tool.get("function", tool)["parameters"])
         if choice := body.get("tool_choice"):
             assert seen.tools, "tool_choice needs tools"
-            only = [] if choice == "none" else choice.get("allowed_tools", choice)["tools"]
+            if isinstance(choice, str):
+                choice = {"mode": choice, "tools": body["tools"] * (choice != "none")}
+            among = choice.get("allowed_tools", choice)
+            only, seen.must_call = (
+                among.get("tools", [among]),
+                among.get("mode") in (None, "required"),
+            )
             assert {name_of(tool) for tool in only} <= set(seen.tools)
             seen.tools = [name_of(tool) for tool in only]
         assert len(body.get("prompt_cache_key", "")) <= 64
@@ -285,6 +292,10 @@ class StrictProvider:
                 elif block["type"] == "text" and role == "user":
                     seen.hear(block["text"])
 
+        if choice := body.get("tool_choice"):
+            seen.must_call = choice["type"] != "none"
+            assert not seen.must_call or not (budget or body["model"] in BOUND), "cannot be forced"
+            seen.tools = [t for t in seen.tools if seen.must_call and t == choice.get("name", t)]
         cache = {"cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
         yield {"type": "message_start", "message": {"usage": {"input_tokens": 10, **cache}}}
         thinking = [{"thinking": "Hm"}, {"signature": signature(len(messages))}]
@@ -309,8 +320,9 @@ class StrictProvider:
         seen.instructions = [p["text"] for p in body.get("systemInstruction", {}).get("parts", ())]
         seen.tools = [f["name"] for t in body.get("tools", ()) for f in t["functionDeclarations"]]
         if config := body.get("toolConfig", {}).get("functionCallingConfig"):
-            only = config.get("allowedFunctionNames", [])
-            assert config["mode"] == ("VALIDATED" if only else "NONE")
+            seen.must_call = config["mode"] == "ANY"
+            only = config.get("allowedFunctionNames", seen.tools * seen.must_call)
+            assert seen.must_call or config["mode"] == ("VALIDATED" if only else "NONE")
             assert set(only) <= set(seen.tools)
             seen.tools = only
         schemas = json.dumps([body.get("tools"), body["generationConfig"]])

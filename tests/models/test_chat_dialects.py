@@ -1,8 +1,16 @@
 """Servers that speak Chat Completions in their own way."""
 
-import pytest
+import json
 
-from tests.models.helpers import answering, ask, model_at
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cuecard.core.errors import ModelUnavailableError
+from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
+from cuecard.models import ModelSettings
+from cuecard.models.think_tags import TAGS, ThinkTags
+from tests.models.helpers import TOOLS, answering, ask, model_at, replying, streamed
 from tests.models.strict import sse
 
 
@@ -22,6 +30,11 @@ def call(name=None, arguments=None, **more):
         [call("a", "{}", id="1", index=0), call("b", '{"k":1}', id="2", index=0)],
         [call("a", ""), call("b", '{"k"'), call(None, ":1}")],
         [call("a", {}, id="1"), call("b", {"k": 1}, id="2")],
+        [call("a", "{}", index=0), call("b", '{"k":1}', index=0)],
+        [call("a", "{}", id="1"), call("b", '{"k":1}', id="1")],
+        [call("a", id=1), call("b", "{}", id=2), call(None, '{"k":1}')],
+        [call("a", id="1"), call("b", '{"k":1}', id="2"), call("b", '{"k":1}', id="2")],
+        [call("a", index=0), call("b", '{"k"', index=1, id="2"), call("", ":1}", index=1, id="3")],
         [call("a", index=1), call("b", '{"k"', id="2", index=5), call("b", ":1}", id="2", index=5)],
     ],
 )
@@ -38,3 +51,149 @@ async def test_reasoning_is_kept_whole_and_out_of_the_answer():
     assert (text, reply.native.data) == ("Hi", {"reasoning_details": [whole]})
     text, reply = await read({"reasoning_content": "Let "}, {"reasoning_content": "me"})
     assert (text, reply.native.data) == ("", {"reasoning_content": "Let me"})
+
+
+async def test_calls_of_one_tool_with_no_ids_stay_apart():
+    _, reply = await read(call("a", '{"k":1}', index=0), call("a", '{"k":1}', index=0))
+    assert len({call.id for call in reply.calls}) == 2 and all(call.id for call in reply.calls)
+
+
+@pytest.mark.parametrize(
+    ("delta", "finish", "tokens", "truncated"),
+    [
+        ({"content": "Hi"}, None, 1, False),
+        (call("a", '{"k":1}'), None, 1, False),
+        (call("a", '{"k":'), None, 1, True),
+        (call("a", '{"k":'), "tool_calls", 1, False),
+        (call("a", ""), "tool_calls", 8, True),
+        ({"content": "Hi"}, "stop", 8, False),
+        ({"content": "Hi"}, "model_length", 1, True),
+        ({"content": "Hi"}, "MAX_TOKENS", 1, True),
+    ],
+)
+async def test_whether_a_reply_was_cut_off(delta, finish, tokens, truncated):
+    choice = {"delta": delta, "finish_reason": finish}
+    chunk = {"choices": [choice], "usage": {"completion_tokens": tokens}}
+    async with answering(sse([chunk, "[DONE]"])) as url:
+        _, reply = await ask(model_at(url, "groq:m"), settings=ModelSettings(max_tokens=8))
+    assert reply.truncated is truncated
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"usage": {"completion_tokens": 2, "total_tokens": 15, "prompt_cache_hit_tokens": 4}},
+        {
+            "x_groq": {
+                "usage": {"completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 4}}
+            }
+        },
+    ],
+)
+async def test_usage(counts):
+    counts.get("x_groq", counts)["usage"]["prompt_tokens"] = 10
+    async with answering(sse([{"choices": [{"finish_reason": "stop"}], **counts}])) as url:
+        assert (await ask(model_at(url, "groq:m")))[1].usage == Usage(10, 5, 4)
+
+
+def split(text, cuts, unopened=False):
+    tags, edges = ThinkTags(unopened), sorted(cuts)
+    pieces = [text[a:b] for a, b in zip([0, *edges], [*edges, None], strict=True)]
+    parts = [*map(tags.feed, pieces), tags.finish()]
+    return tuple("".join(part) for part in zip(*parts, strict=True))
+
+
+words = st.lists(st.sampled_from(["a", " ", "\n", "<", "</", "think", "[", "<think", "é"])).map(
+    "".join
+)
+cuts = st.lists(st.integers(0, 60))
+
+
+@given(st.sampled_from(list(TAGS)), words, words, cuts)
+def test_think_tags_wherever_the_stream_is_cut(tag, thought, answer, cuts):
+    assert split(f"\n{tag}{thought}{TAGS[tag]}\n{answer}", cuts) == (thought, answer.lstrip())
+    assert split(f"{tag}{thought}", cuts) == (thought, "")
+    assert split(f"{thought}</think>{answer}", cuts, unopened=True) == (thought, answer.lstrip())
+    assert split(answer, cuts) == split(answer, cuts, unopened=True) == ("", answer)
+    quoting = f"Write {tag}{thought}{TAGS[tag]}"
+    assert split(quoting, cuts) == ("", quoting)
+
+
+@pytest.mark.parametrize(
+    ("name", "deltas"),
+    [
+        ("m", [{"content": "<thi"}, {"content": "nk>Hm</think>\n\nHi"}]),
+        ("deepseek-r1", [{"content": "Hm</th"}, {"content": "ink>Hi"}]),
+        ("deepseek-r1", [{"reasoning_content": "Hm"}, {"content": "Hi"}]),
+        ("m", [{"content": [{"thinking": [{"text": "Hm"}]}, {"text": "Hi"}]}]),
+    ],
+)
+async def test_reasoning_is_an_event(name, deltas):
+    async with answering(sse([*({"choices": [{"delta": d}]} for d in deltas), "[DONE]"])) as url:
+        thought, text, _ = await streamed(model_at(url, f"openai-chat:{name}"))
+    assert (thought.text, text) == ("Hm", "Hi")
+
+
+async def sent_back(name, delta, **fields):
+    """The body of the request that follows a reply with one call."""
+    server, bodies = replying([{"choices": [{"delta": delta}]}, "[DONE]"])
+    async with server as url:
+        _, reply = await ask(model := model_at(url, name))
+        said = AssistantMessage("", reply.calls, native=reply.native)
+        await ask(
+            model, [UserMessage("Hi"), said, ToolResult(reply.calls[0].id, "a", "A")], **fields
+        )
+    return bodies[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "returned"),
+    [
+        ("openai-chat:m", {"reasoning": "Hm"}, {"reasoning": "Hm"}),
+        ("groq:m", {"reasoning_content": "Hm"}, {"reasoning": "Hm"}),
+        ("deepseek:m", {"reasoning_content": "Hm"}, {"reasoning_content": "Hm"}),
+        ("deepseek:m", {}, {"reasoning_content": ""}),
+        ("mistral:m", {"reasoning_content": "Hm"}, {}),
+    ],
+)
+async def test_reasoning_goes_back_in_the_host_s_own_field(name, given, returned):
+    said = (await sent_back(name, call("a") | given))["messages"][2]
+    assert {key: value for key, value in said.items() if "reason" in key} == returned
+
+
+async def test_gemini_s_signature_goes_back_or_else_a_stand_in():
+    signed = {"google": {"thought_signature": "signed"}}
+    body = await sent_back("openai-chat:any", call("a", extra_content=signed))
+    assert body["messages"][2]["tool_calls"][0]["extra_content"] == signed
+    body = await sent_back("openai-chat:gemini-3.8-flash", call("a"))
+    assert body["messages"][2]["tool_calls"][0]["extra_content"]["google"]["thought_signature"]
+
+
+async def test_mistral():
+    body = await sent_back("mistral:any", call("a"), settings=ModelSettings(seed=7))
+    _, _, said, result = body["messages"]
+    assert said["tool_calls"][0]["id"] == result["tool_call_id"]
+    assert len(result["tool_call_id"]) == 9 and result["tool_call_id"].isalnum()
+    assert body["random_seed"] == 7 and not body.keys() & {"seed", "stream_options"}
+
+
+async def test_deepseek_is_asked_for_json_and_shown_the_schema(provider):
+    model, schema = provider.model("deepseek:deepseek-chat"), TOOLS[0].parameters
+    await ask(model, output_schema=schema)
+    assert provider.seen[0].body["response_format"] == {"type": "json_object"}
+    assert "JSON" in model.describe_tools((), schema)
+
+
+@pytest.mark.parametrize(
+    "written", ['{"name": "a", "arguments": {"k":1}}', '<function=a>{"k":1}</function>', "Sorry"]
+)
+async def test_a_call_that_groq_refuses_goes_to_the_loop(written):
+    error = {"error": {"code": "tool_use_failed", "failed_generation": written}}
+    for body, status in [(json.dumps(error), 400), (sse([error]), 200)]:
+        async with answering(body, status) as url:
+            if written == "Sorry":
+                with pytest.raises(ModelUnavailableError):
+                    await ask(model_at(url, "groq:m"))
+            else:
+                (made,) = (await ask(model_at(url, "groq:m")))[1].calls
+                assert made == ToolCall(made.id, "a", '{"k":1}')

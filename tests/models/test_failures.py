@@ -20,6 +20,7 @@ from cuecard.core.errors import (
     QuotaError,
     RateLimitError,
 )
+from cuecard.core.messages import Image, UserMessage
 from cuecard.models import ModelSettings
 from tests.models.helpers import (
     KEY,
@@ -81,6 +82,35 @@ def gemini_limit(quota):
 )
 async def test_statuses(status, error, kind):
     assert type(await failure(json.dumps({"error": error}), status=status, late="Late")) is kind
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "is_content"),
+    [
+        (400, "You uploaded an unsupported image.", True),
+        (
+            400,
+            "messages.0.content.0.pdf.source.base64.data: The PDF specified was not valid.",
+            True,
+        ),
+        (400, "Unable to process input image. Please retry.", True),
+        (400, "messages[1].content must be a string", True),
+        (400, "unsupported content[].type", True),
+        (400, "Error while downloading https://example.com/system.png", True),
+        (404, "No endpoints found that support image input", True),
+        (500, "image input is not supported - hint: provide the mmproj", True),
+        (400, "Content Exists Risk", True),
+        (400, "Output blocked by content filtering policy", True),
+        (400, "Invalid schema for function 'read_image'", False),
+        (400, "prompt is too long: 9 tokens, of which 5 are images", False),
+        (404, "The model llama-vision does not exist", False),
+        (500, "The image server had an error", False),
+    ],
+)
+async def test_a_refusal_that_blames_the_conversation(status, said, is_content):
+    asked = [UserMessage("Look", (Image("data:image/png;base64,aGk="),))]
+    error = await failure(json.dumps({"error": said}), status=status, messages=asked, late="Late")
+    assert isinstance(error, ContentRefusedError) is is_content
 
 
 async def test_a_broken_template_is_not_retried():
@@ -257,6 +287,25 @@ async def test_a_refused_temperature_is_left_out_and_reported(caplog, saying):
         for _ in range(2):
             assert (await ask(model, settings=ModelSettings(temperature=0.2)))[0] == ANSWER
     assert len(refused) == caplog.text.count("has no setting 'temperature'") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "word", "saying"),
+    [
+        ("groq:m", "stream_options", "Unknown field: {}"),
+        ("groq:m", "json_schema", "This model does not support response format `{}`."),
+        ("groq:m", '"max_tokens', "Use 'max_completion_tokens' instead."),
+        (RESPONSES, '"summary":"auto', "You must be verified to generate reasoning summaries."),
+    ],
+)
+async def test_other_fields_that_a_call_can_do_without(name, word, saying):
+    server, _, refused = refusing(word, saying=saying)
+    fields = {"settings": ModelSettings(max_tokens=99, reasoning="low")}
+    async with server as url:
+        model = model_at(url, name)
+        for _ in range(2):
+            assert (await ask(model, output_schema=TOOLS[0].parameters, **fields))[0] == ANSWER
+    assert len(refused) == 1
 
 
 async def test_a_gateway_without_claude_s_system_role_is_sent_fewer_tools():

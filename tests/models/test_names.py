@@ -151,6 +151,32 @@ async def test_claude_profiles(name, late, bound):
     assert (await model.takes_late_system(), model.profile.bound_thinking) == (late, bound)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bedrock:us.anthropic.claude-sonnet-4-6-v1:0",
+        "vertex:claude-sonnet-4-6@20260217",
+        "openrouter:anthropic/claude-sonnet-4.6",
+        "openai-chat:bedrock/global.anthropic.claude-sonnet-4-6",
+        "azure:Claude-Sonnet-4-6",
+    ],
+)
+def test_a_model_is_known_whoever_hosts_it(monkeypatch, name):
+    monkeypatch.setattr(profiles, "PROFILES", [])
+    set_profile("claude-sonnet-4-6", max_tokens=7)
+    profile = resolve_model(name).profile
+    assert (profile.context_window, profile.max_tokens) == (1_000_000, 7)
+    assert "xhigh" not in profile.efforts
+
+
+async def test_only_evidence_turns_the_late_message_on():
+    known = "openai:gpt-4.1 azure:gpt-6-luna openrouter:openai/o3 vertex:claude-opus-5"
+    others = """openai:gpt-6.1-sol openai:gpt-6.2-sol azure:gpt-6.1-sol groq:openai/gpt-oss-20b
+    openai-chat:claude-opus-5 mistral:mistral-large bedrock:openai.gpt-5.6-luna openai:o4-mini"""
+    names = f"{known} {others}".split()
+    assert [n for n in names if await resolve_model(n).takes_late_system()] == known.split()
+
+
 async def test_a_user_overrides_the_table(monkeypatch):
     monkeypatch.setattr(profiles, "PROFILES", profiles.PROFILES.copy())
     assert resolve_model("openai-chat:unknown").profile == Profile()

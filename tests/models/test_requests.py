@@ -160,6 +160,12 @@ async def test_a_setting_that_an_api_lacks_is_reported_once(provider, caplog):
         ("openai:gpt-5.5", "minimal", '"effort": "low"'),
         ("anthropic:claude-sonnet-5-6", "none", '"effort": "low"'),
         ("anthropic:claude-opus-4-8", "minimal", '"effort": "low"'),
+        ("openai-chat:gpt-5.6-sol", "max", '"xhigh"'),
+        ("openai:gpt-5.5", "max", '"xhigh"'),
+        ("openai:gpt-5.4-pro", "low", '"medium"'),
+        ("openai:gpt-5-pro", "low", '"high"'),
+        ("anthropic:claude-sonnet-4-6", "xhigh", '"max"'),
+        ("gemini:gemma-4-31b-it", "low", '"HIGH"'),
         ("gemini:gemini-flash-latest", "none", '"LOW"'),
         ("gemini:gemini-3.5-flash", "none", '"MINIMAL"'),
         ("gemini:gemini-3.8-flash", "max", '"HIGH"'),
@@ -179,6 +185,12 @@ async def test_a_model_that_refuses_a_temperature_is_sent_none(provider, caplog,
     await ask(provider.model(name), settings=ModelSettings(temperature=0, top_p=0.5))
     assert not provider.seen[0].body.keys() & {"temperature", "top_p"}
     assert "has no setting 'temperature'" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["openai:gpt-4.1", "openai-chat:gpt-5.4", "openai-chat:gpt-6-sol"])
+async def test_an_effort_that_would_be_refused_is_not_sent(provider, caplog, name):
+    await ask(provider.model(name), tools=TOOLS, settings=ModelSettings(reasoning="high"))
+    assert "high" not in str(provider.seen[0].body) and "reasoning" in caplog.text
 
 
 async def test_extra_is_merged_object_by_object(provider):

@@ -74,3 +74,12 @@ def test_a_schema_past_claude_s_limits_is_described_instead(member, limit):
     for count in (limit, limit + 1):
         schema = {"type": "object", "properties": {f"p{n}": member for n in range(count)}}
         assert bool(model.describe_tools((), schema)) == (count > limit)
+
+
+def test_every_array_says_what_its_items_are():
+    pair = {"type": "array", "prefixItems": [{"type": "array"}], "items": False}
+    given = {"type": "object", "properties": {"a": {"type": ["array", "null"]}, "b": pair}}
+    for sent in (schemas.for_tool(given), schemas.for_openai(given, True)["schema"]):
+        a, b = sent["properties"].values()
+        assert a["items"] == b["items"] == b["prefixItems"][0]["items"] == {}
+        assert b["maxItems"] == 1

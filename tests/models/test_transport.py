@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from cuecard.core.errors import ConfigError, ModelError, ModelUnavailableError
 from cuecard.core.messages import UserMessage
 from cuecard.models import ChatModel, ModelSettings, Request, transport
 from tests.models.helpers import KEY, ONE_PER_API, answering, ask, model_at, serving
-from tests.models.strict import ANSWER, sse
+from tests.models.strict import ANSWER, StrictProvider, sse
 
 CHAT = ONE_PER_API[0]
 WORD = sse([{"choices": [{"delta": {"content": "word"}}]}])
@@ -282,3 +283,19 @@ async def test_many_loops_and_threads_and_a_quiet_exit():
         command = [sys.executable, "-c", PROGRAM, url]
         done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["word"] * 6, "")
+
+
+async def test_a_private_certificate_authority_can_be_trusted(monkeypatch, tmp_path):
+    import trustme
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "own.pem")
+    async with serving(StrictProvider().handle, context) as url:
+        with pytest.raises(ModelError, match="no secure connection"):
+            await ask(model_at(url, CHAT))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
+        assert (await ask(model_at(url, CHAT)))[0]
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        with pytest.raises(ConfigError, match=r"missing\.pem"):
+            await ask(model_at(url, CHAT))

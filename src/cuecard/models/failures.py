@@ -157,8 +157,10 @@ class Rejection(Exception):
     def _blames_media(self) -> bool:
         if self.status == 500:  # llama.cpp and Ollama
             return self._says(r"image input|(decode|load|process)\w* image|image: unknown format")
+        if self.status == 404:  # OpenRouter, when no host takes it
+            return self._says(r"support\w* (image|file|pdf)")
         is_other = self._says(_SCHEMA) or self._says(_OVERFLOW)
-        return self.status in (400, 404, 413, 415, 422) and self._says(_MEDIA) and not is_other
+        return self.status in (400, 413, 415, 422) and self._says(_MEDIA) and not is_other
 
     def _message(self) -> str:
         said = str(self.fields.get("message") or self.fields.get("detail") or self.fields)
