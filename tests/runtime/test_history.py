@@ -104,3 +104,29 @@ async def test_a_refused_request_fails_and_costs_the_history_nothing():
         await collect(runner, "BAD")
     await collect(runner, "Two")
     assert [m.text for m in model.request.messages] == ["One", "One", "Two"]
+
+
+async def test_every_past_call_is_recalled_as_it_was_sent():
+    async def consult(ctx):
+        await ctx.run(Agent("child"), "Well?")
+
+    def lead(request):
+        done = len(request.messages)
+        return [call("ask_a", request="KEEP it"), call("consult")] if done % 4 == 1 else "ok"
+
+    agent = Agent("lead", guidance="Turn {n}", tools=[Agent("a", tools=[step]), consult])
+    work = working(9)[0]
+    reply = lambda r: lead(r) if r.agent == "lead" else "Yes" if r.agent == "child" else work(r)  # noqa: E731
+    runner, model = scripted(agent, *[reply] * 99, late_system=True)
+    model.context_window = 8000
+    for n in range(3):
+        await collect(runner, f"Go {n}", state={"n": n})
+    before, sent = await stored(runner), list(model.requests)
+    assert any("[Summary" in m.text for r in sent for m in r.messages) and sent[-1].late
+    for index, request in enumerate(sent):
+        if "Write a summary" not in request.system:
+            await runner.ask(await runner.recall("s", index))
+            again = model.requests[-1]
+            assert (again.system, again.late) == (request.system, request.late)
+            assert (again.messages, again.offered) == (request.messages, request.offered)
+    assert await stored(runner) == before

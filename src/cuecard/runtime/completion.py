@@ -56,6 +56,11 @@ async def complete(
         return await _listen(actor, proceed(call), live)
 
 
+async def send_once(actor: Actor, call: ModelCall) -> tuple[str, Reply]:
+    """For a call that has been through the extensions before."""
+    return await _listen(actor, _send(actor, False, False, call), False)
+
+
 async def _listen(actor: Actor, stream: ModelStream, live: bool) -> tuple[str, Reply]:
     run, agent, reply = actor.run, actor.frame.agent, None
     pieces = run.unkept if live else []
@@ -93,6 +98,9 @@ async def lay_out(actor: Actor, call: ModelCall) -> Arrangement:
     prompt = replace(prompt, sections=tuple(sections), model=model.name, settings=settings)
     exact = actor.replacement is not None or actor.member.config.is_replacement
     placement = "leading" if exact or not run.policy.cache_layout else actor.member.placement
+    is_ordered = placement == "late"  # whatever is known of the model
+    if "late" in prompt.places and placement == "auto":  # a past call, as it was placed
+        placement = "late"
     placed = partial(
         arrange,
         prompt,
@@ -102,8 +110,11 @@ async def lay_out(actor: Actor, call: ModelCall) -> Arrangement:
         history_size=actor.window.size,
     )
     arrangement = placed(takes_late=model.name not in run.policy.refuse_late)
-    goes_late = "late" in arrangement.prompt.places and placement != "late"  # that is an order
-    if goes_late and not await model.takes_late_system():
+    if (
+        "late" in arrangement.prompt.places
+        and not is_ordered
+        and not await model.takes_late_system()
+    ):
         return placed(takes_late=False)
     return arrangement
 
@@ -215,7 +226,9 @@ def _record(
         session.record.usage += usage
         run.turn.spent.append((record.model, usage))
         run.outbox.post(UsageEvent(prompt.agent, record.model, usage))
-        if advice := run.policy.waste.observe(session.key, session.calls[-1]):
+        if not run.explaining and (
+            advice := run.policy.waste.observe(session.key, session.calls[-1])
+        ):
             run.outbox.post(NoticeEvent(prompt.agent, "cache_waste", advice))
 
 

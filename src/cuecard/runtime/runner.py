@@ -11,13 +11,14 @@ from cuecard.core.events import AnyEvent, ApprovalEvent, Branch
 from cuecard.core.messages import AssistantMessage, Message, Todo, Usage
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import to_json
-from cuecard.extensions.base import Extension
+from cuecard.extensions.base import Extension, ModelCall
 from cuecard.extensions.planning import plan_in
-from cuecard.models.base import Model, offline
+from cuecard.models.base import Model, Reply, offline
 from cuecard.prompt.config import Deps
 from cuecard.runtime import lifecycle, rehearsal
 from cuecard.runtime.agent import Agent, AnyAgent
 from cuecard.runtime.cache_advice import WasteWatcher
+from cuecard.runtime.completion import send_once
 from cuecard.runtime.compose import tools_of
 from cuecard.runtime.emitting import events_of
 from cuecard.runtime.loop import work_for_caller
@@ -34,6 +35,7 @@ from cuecard.runtime.options import (
     parse_messages,
     resolve_suffix,
 )
+from cuecard.runtime.recall import recall
 from cuecard.runtime.records import Frame
 from cuecard.runtime.results import HUMAN as HUMAN
 from cuecard.runtime.results import TurnResult
@@ -195,6 +197,23 @@ class Runner(Generic[Deps, Output]):
 
         return await self._rehearse(options, incoming, agent, next_prompt)
 
+    async def recall(self, session_id: str, index: int, *, user_id: str | None = None) -> ModelCall:
+        """A session's past model call, counted from 0, to change and then `ask` again."""
+        options: RunOptions = {"session_id": session_id, "user_id": user_id, "suffix": ""}
+        store, ids = self.session_service, self._key(options)._asdict()
+        calls = await store.get_calls(**ids, offset=index, limit=1) if index >= 0 else []
+        if not calls:
+            raise SessionError(f"Session '{session_id}' has no model call {index}.")
+        if not calls[0].position:
+            raise SessionError("This call is from release 0.1, which did not store all of it.")
+        return recall(await self._snapshot(options), calls[0], await store.get_facts(**ids))
+
+    async def ask(self, call: ModelCall) -> tuple[str, Reply]:
+        """Send one call as it is. No tool runs, and nothing is stored."""
+        run = await self._snapshot({"suffix": ""})
+        agent = call.prompt.agent if call.prompt.agent in self._team.members else None
+        return await send_once(await rehearsal.stand_by(run, [], agent), call)
+
     async def tools(self, agent: str | None = None, **options: Unpack[RunOptions]) -> list[Tool]:
         """All the tools of an agent, those of its extensions and those behind a guard included."""
         return list(
@@ -307,7 +326,16 @@ class Runner(Generic[Deps, Output]):
         agent: str | None,
         look: Callable[[Actor], Awaitable[T]],
     ) -> T:
-        """Look at an agent as the next turn would find it, without waiting for one under way."""
+        """Look at an agent as the next turn would find it."""
+        run = await self._snapshot(options)
+        token = offline.set(offline.get() or _EXPLAINING)
+        try:
+            return await look(await rehearsal.stand_by(run, incoming, agent))
+        finally:
+            offline.reset(token)
+
+    async def _snapshot(self, options: RunOptions) -> Run:
+        """A run on a copy of a session, which need not wait for a turn that is under way."""
         key, store = self._key(options), self.session_service
         if session := await store.get_session(**key._asdict()):
             state, messages, progress = session.state, session.messages, session.progress
@@ -315,12 +343,7 @@ class Runner(Generic[Deps, Output]):
             state = await store.get_shared_state(app_name=key.app_name, user_id=key.user_id)
             messages, progress = (), b""
         encoded = {name: to_json(value) for name, value in state.items()}
-        run = self._open(key, rehearsal.Snapshot(messages, encoded, progress), options, False)
-        token = offline.set(offline.get() or _EXPLAINING)
-        try:
-            return await look(await rehearsal.stand_by(run, incoming, agent))
-        finally:
-            offline.reset(token)
+        return self._open(key, rehearsal.Snapshot(messages, encoded, progress), options, False)
 
     async def _as_human(
         self,
