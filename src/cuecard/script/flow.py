@@ -77,6 +77,7 @@ class Flow:
         self.topic_at = {node: name for name, node in self.entries.items()}
         self._count = 0
         self.answered = self.node()  # a delegate has given its answer
+        self.broken = self.node()  # a turn has failed in a delegate
         self._hosted = tuple(self._set_from_outside())
         self.delegates = _delegates(script)
         at = self.start
@@ -132,6 +133,8 @@ class _TopicFlow:
         self.add(self.failed, self.over, frame=("clear", 0))
         if self.script.resets:
             self.add(self.over, flow.new_turn)
+        elif topic.name in flow.delegates:
+            self.add(self.failed, flow.broken, frame=("clear", 0))
         asks = any(isinstance(step, Collect) for step in walk(topic.instructions))
         if asks or not self.script.resets:
             flow.begin_turn(self.over, topic.name, doubtful=self.script.resets)
@@ -158,6 +161,8 @@ class _TopicFlow:
             self.add(node, self.flow.entries[target])
         elif target != END:  # a human or a connected agent, who may hand the conversation back
             self.add(node, self.failed, chosen=True)
+            if not self.script.resets:
+                self.add(node, self.flow.new_turn, chosen=True, doubtful=True, frame=("clear", 0))
             if self.topic.name in self.flow.delegates:
                 self.add(node, self.flow.answered, chosen=True, doubtful=True)
 
@@ -201,8 +206,10 @@ class _TopicFlow:
         if tool.to and call.then and self.topic.name == self.script.start:
             # A router that chooses nothing gives the turn to the active topic, with no callback.
             self.leave(self.add(node, doubtful=True), _name(tool.to), node)
+        ends: Ends = {}
+        outcome = STAY
         if tool.to or (target.namespace == "utils" and target.name != "setVariables"):
-            pending = self.first(pending, _name(tool.to) if tool.to else _OUTCOMES[target.name])
+            outcome = _name(tool.to) if tool.to else _OUTCOMES[target.name]
         elif target.namespace == "connected_subagent":
             pass
         elif target.namespace not in ("actions", "utils"):
@@ -210,12 +217,15 @@ class _TopicFlow:
             self.add(node, flow.entries[target.name], frame=("open", back))
             note = f"the delegate returns to '{self.topic.name}'"
             node = self.add(flow.answered, back, frame=("close", back), note=note, at=tool.at)
+            if call.then and pending:  # it waits for this topic's next model call, and none comes
+                ends[pending] = self.add(node, chosen=True, doubtful=True)
+            if not self.script.resets:  # a turn that fails in the delegate leaves this topic active
+                self.add(flow.broken, self.over, chosen=True, doubtful=True)
         else:
             node = self.perform(node, call)
         self.outputs = call
-        ends: Ends = {}
-        for target_name, end in self.block(call.then, node, late=self.script.deployed).items():
-            self.merge(ends, self.first(pending, target_name), end)
+        for leaves_for, end in self.block(call.then, node, late=self.script.deployed).items():
+            self.merge(ends, self.first(pending, leaves_for or outcome), end)
         self.outputs = None
         return ends
 
