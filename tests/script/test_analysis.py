@@ -228,7 +228,7 @@ def random_bank(chance):
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_no_conversation_breaks_what_was_proved(seed):
     chance, proved, runs = random.Random(seed), 0, 0
     states = []

@@ -98,6 +98,7 @@ CASES = [
     (say("run @actions.act", "    with §sise = 1"), "undefined"),
     (say(f"| It is §{N} today."), "literal-text"),
     (say(f'| {{!§"Turn {{!{N}}}"}}'), "literal-text"),
+    (edited("ok: boolean", "ok: boolean\n                §filter_from_agent: True"), "indentation"),
     (say(f"§available when {A}"), "no-effect"),
     (agentforce() + f"    §{GO}\n", "no-effect"),
     (agentforce(tools="t: @utils.escalate\n§t: @utils.end_session"), "duplicate"),

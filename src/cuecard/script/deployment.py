@@ -173,6 +173,8 @@ def _check_channel(block: Field) -> None:
     if not block.name or (block.key == "modality" and block.name != "voice"):
         example = "modality voice" if block.key == "modality" else "connection messaging"
         source.rejected(block.at, "invalid-name", f"Salesforce expects a name, as in '{example}:'.")
+    if block.name == "messaging" and not block.line.children:
+        source.missing(block.at, "Salesforce needs settings here, such as 'escalation_message'.")
     if len(fields.keys() & {"outbound_route_type", "outbound_route_name"}) == 1:
         source.missing(block.at, "Give both 'outbound_route_type' and 'outbound_route_name'.")
     for given in fields["inputs"].fields() if "inputs" in fields else ():

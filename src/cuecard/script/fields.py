@@ -207,7 +207,7 @@ def read_fields(
 ) -> list[Field]:
     """Each key once. Only those in `named` take a name, as in `topic billing:`.
 
-    Of a repeated key Salesforce keeps the first, but of a repeated name the last.
+    Of repeated values Salesforce keeps the first, but of repeated blocks the last.
     """
     fields: dict[tuple[str, str], Field] = {}
     for line in lines:
@@ -226,12 +226,15 @@ def read_fields(
         elif name and key not in named:
             hint = source.suggest(key, named) or " Join the words with '_'."
             source.syntax_error(line.start, f"{quote(found[0])} is not a key.{hint}")
-        if first := fields.get((key, name)):
-            wins = "this one" if name or last_wins else "that one"
+        field = Field(source, line, key, name, found.end())
+        first = fields.get((key, name))
+        replaces = not first or last_wins or field.tokens().kind == "end"
+        if first:
+            wins = "this one" if replaces else "that one"
             message = f"{repeated(source, name or key, first.at)} Only {wins} counts."
             source.warning(line.start, "duplicate", message)
-        if not first or name or last_wins:
-            fields[key, name] = Field(source, line, key, name, found.end())
+        if replaces:
+            fields[key, name] = field
     return list(fields.values())
 
 

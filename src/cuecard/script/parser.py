@@ -182,7 +182,15 @@ def _declarations(block: Field) -> dict[str, Declaration]:
             f"Salesforce rejects '{block.key}' with nothing under it. Fill it, or take it out."
         )
         block.source.rejected(block.at, "invalid-value", message)
-    return {field.key: _declaration(field, block.key) for field in block.entries()}
+    declared = {}
+    for field in block.entries():
+        is_property = field.key in keys.DECLARATION.read or field.key in keys.DECLARATION.shapes
+        if is_property and (field.written or field.tokens().token in ("True", "False")):
+            message = f"This '{field.key}' belongs to nothing, and is dropped. Indent it further."
+            block.source.warning(field.at, "indentation", message)
+        else:
+            declared[field.key] = _declaration(field, block.key)
+    return declared
 
 
 def _declaration(field: Field, block: str) -> Declaration:

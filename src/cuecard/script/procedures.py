@@ -42,6 +42,8 @@ def read_procedure(field: Field) -> list[Statement]:
         return [field.text()]
     with source:
         tokens.finish()
+    if arrow and not field.line.children:
+        source.rejected(field.at, "invalid-value", "Salesforce rejects '->' with nothing under it.")
     return _statements(source, field.line.children)
 
 
