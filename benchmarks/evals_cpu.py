@@ -12,6 +12,7 @@ so run this where only loopback can be reached, such as a network namespace of i
 """
 
 import argparse
+import compileall
 import json
 import os
 import re
@@ -21,6 +22,8 @@ import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+
+import cuecard
 
 POLICY = "".join(
     f"- Rule {n}: answer questions of kind {n} briefly and kindly.\n" for n in range(100)
@@ -100,6 +103,7 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=3)
     given = parser.parse_args()
+    compileall.compile_dir(Path(cuecard.__file__).parent, quiet=1)  # as pip did for the peer
     ours = [sys.executable, "-m", "cuecard", "compare", "old.txt", "new.txt", "--all"]
     tools = {"cuecard": ([*ours, "-m", "openai-chat:stub"], r"\.txt +([\d,]+)/")}
     if given.python:

@@ -122,7 +122,7 @@ class _Meter:
         columns = progress.BarColumn(), progress.MofNCompleteColumn(), "runs {task.description}"
         clock, console = progress.TimeRemainingColumn(), Console(stderr=True)
         bar = self._bar = progress.Progress(*columns, clock, console=console, transient=True)
-        bar.add_task("")
+        bar.add_task("", total=self.total)
         bar.start()
         return bar
 

@@ -16,7 +16,7 @@ from cuecard.evals import verdicts
 from cuecard.evals.comparison import CaseChange, Comparison, Pair, Side
 from cuecard.evals.job import BudgetError, Job, PathLike, Settings
 from cuecard.evals.players import Run, answered, pass_rate
-from cuecard.evals.results import Variant
+from cuecard.evals.results import Variant, counted
 from cuecard.evals.verdicts import PairedTest
 from cuecard.models import Model
 from cuecard.runtime.agent import Agent
@@ -147,7 +147,7 @@ def _sum_up(job: Job, board: Scoreboard, cells: list[Cell], stopped: str) -> Com
     failures = _provider_failures([runs for cell in cells for runs in board.of(cell).values()])
     if failures:
         notes.append(
-            f"The provider failed in {failures.total():,} run(s), which count for neither side. "
+            f"The provider failed in {counted(failures.total(), 'run')}, which neither side counts. "
             f"Run the same command again to try only those. {failures.most_common(1)[0][0]}"
         )
     if not any(variant.passed for variant in variants):

@@ -14,6 +14,7 @@ from msgspec import Struct
 from cuecard.core.errors import ConfigError, LimitError, ModelError
 from cuecard.evals.calls import Journal, Pace, digest
 from cuecard.evals.players import Estimate, LocalPlayer, ProcessPlayer, Run, Setup, is_plain
+from cuecard.evals.results import counted
 from cuecard.loaders.python import split_reference
 from cuecard.models import Model
 from cuecard.runtime.agent import Agent
@@ -227,7 +228,7 @@ class Job:
                 others.add(path)
         if not (ours and others):
             return cases
-        self.notes.append(f"Left out {len(others)} scenario file(s) that name another agent.")
+        self.notes.append(f"Left out {counted(len(others), 'scenario file')} of another agent.")
         return [case for case in cases if case.path not in others]
 
     async def _start_players(self, journal: Journal, exits: AsyncExitStack) -> None:

@@ -223,7 +223,7 @@ def _read_exactly(file: str) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+    return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
 
 
 def _find_rows(section: Section, gone: set[int], file: list[str]) -> dict[int, str] | None:

@@ -19,7 +19,7 @@ from cuecard.evals.job import Job, PathLike, Settings
 from cuecard.evals.parts import Outline, Part, patch
 from cuecard.evals.players import Run
 from cuecard.evals.proposal import Evidence, PartResult, Trimmed
-from cuecard.evals.results import Variant
+from cuecard.evals.results import Variant, counted
 from cuecard.evals.search import Confirmation, Parts, Search
 from cuecard.evals.verdicts import PairedTest
 from cuecard.extensions.base import CallModel, Extension, ModelCall, ModelStream
@@ -117,7 +117,7 @@ class _Trimming:
         if not answered:
             raise ModelError(f"No case was answered: {played[0].problems[0]}")
         if lost := len(job.cases) - len(answered):
-            job.notes.append(f"The provider failed on {lost:,} case(s), which were left out.")
+            job.notes.append(f"Left out {counted(lost, 'case')} on which the provider failed.")
         if not any(run.status == "passed" for run in played):
             problem = next(iter(answered.values()))[0].problems[0]
             raise ConfigError(
@@ -159,7 +159,7 @@ class _Trimming:
         ]
         if failing := sum([not any(passes) for passes in confirmation.whole.values()]):
             job.notes.append(
-                f"{failing:,} case(s) fail with the whole prompt too, so they protect no part."
+                f"Even the whole prompt fails {counted(failing, 'case')}, which can protect no part."
             )
         return Trimmed(
             name=self.label,
