@@ -80,6 +80,11 @@ CASES = [
     (edited('"Desk"', '"Desk"\n    agent_label: §Desk'), "invalid-value"),
     (agentforce() + 'language:\n    default_locale: §"en-US"\n', "invalid-value"),
     (agentforce() + 'access:\n    §default_agent_usr: "a@b.c"\n', "unknown-key"),
+    (
+        agentforce() + "connection slack:  # cuecard: ignore[needs-org]\n"
+        "    additional_system_instructions: | Be {!§@variables.m}.",
+        "undefined",
+    ),
     (edited("ok: boolean", "§ok: object"), "object-type"),
     # What Salesforce accepts, though it is probably a mistake.
     (say("| {!§@variables. n}"), "syntax"),

@@ -47,6 +47,8 @@ _SWALLOWED = re.compile(
     r"^ *+((?:set|run|transition to) @\w++\.\w++(?: *+=.*+)?|if (?:not )?@variables\..*:|else:)$",
     re.MULTILINE,
 )
+_IN_CONNECTIONS = (*_VALUES, "inputs", "response_actions", "response_formats")
+_PLACEHOLDER = re.compile(r"\{!\s*+@(\w++)\.(\w++)")
 _MENTION = re.compile(r"@(\w++)\.(\w++)")
 
 
@@ -96,8 +98,25 @@ class _Checker:
             self.statements(topic.after_reasoning, in_hook=True)
             for binding in topic.tools.values():
                 self.binding(binding)
+        for at, text in self.source.skipped.items():
+            self.skipped_block(at, text)
         if self.source.runs:  # or a line that was not understood may be the missing use
             self.unused()
+
+    def skipped_block(self, at: int, text: str) -> None:
+        """Its placeholders are not filled here, but Salesforce checks them."""
+        for found in _PLACEHOLDER.finditer(text):
+            namespace, name = found.groups()
+            if namespace not in _IN_CONNECTIONS:
+                hint = self.source.suggest(namespace, _IN_CONNECTIONS)
+            elif namespace == "variables" and name not in self.script.variables:
+                hint = self.source.suggest(name, self.script.variables)
+            elif namespace.startswith("response_") and f"{name}:" not in text:
+                hint = ""
+            else:
+                continue
+            message = f"Salesforce finds no @{namespace}.{name}.{hint}"
+            self.source.rejected(at + found.start(1) - 1, "undefined", message)
 
     def variable(self, variable: Declaration) -> None:
         source, default = self.source, variable.default
@@ -385,7 +404,9 @@ class _Checker:
 
     def unused(self) -> None:
         script, source = self.script, self.source
-        mentioned = {found[2] for text in source.skipped for found in _MENTION.finditer(text)}
+        mentioned = {
+            found[2] for text in source.skipped.values() for found in _MENTION.finditer(text)
+        }
         reached = {script.start, *(mentioned & script.topics.keys())}
         waiting = list(reached)
         while waiting:

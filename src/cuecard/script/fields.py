@@ -189,7 +189,7 @@ def is_known(keys: Keys, field: Field) -> bool:
         return True
     if key in keys.ignored:
         source.warning(field.at, "needs-org", f"'{key}' needs Salesforce, and is ignored.")
-        source.skipped.append(source.text[field.at : field.end])
+        source.skipped[field.at] = source.text[field.at : field.end]
     if key in keys.shapes:
         field.check(keys.shapes[key])
         return True

@@ -69,7 +69,7 @@ def prove(script: Script, name: str, condition: str) -> Proof:
                 reached |= any(node in analysis.states for node in nodes)
     except TooLargeError:
         unknown = "The script is too large to search."
-    hooks = any(text.startswith("after_response") for text in script.source.skipped)
+    hooks = any(text.startswith("after_response") for text in script.source.skipped.values())
     if hooks or any(topic.custom for topic in script.topics.values()):
         unknown = "The script has blocks that only Salesforce can run."
     if unknown:

@@ -111,7 +111,7 @@ class Flow:
         self.add(origin, self.entries[topic], writes=self._hosted, **details)
 
     def _set_from_outside(self) -> Iterator[str]:
-        skipped = "\n".join(self.script.source.skipped)
+        skipped = "\n".join(self.script.source.skipped.values())
         for name, variable in self.script.variables.items():
             if variable.from_host or f"@variables.{name}" in skipped:
                 yield f"@variables.{name}"

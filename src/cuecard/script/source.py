@@ -79,7 +79,7 @@ class Source:
         self.runs = True  # no error so far keeps it from running here
         self.errors: list[Diagnostic] = []
         self.warnings: list[Diagnostic] = []
-        self.skipped: list[str] = []  # the text of each block that only Salesforce can run
+        self.skipped: dict[int, str] = {}  # by place, each block that only Salesforce can run
         self.ignored: dict[int, set[str]] = {}  # codes by line; 0 is the whole file
         self._broken_lines: set[int] = set()
         self._comparisons = _COMPARISONS
