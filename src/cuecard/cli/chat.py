@@ -29,7 +29,7 @@ from cuecard.cli.terminal import (
     warn,
     wrap,
 )
-from cuecard.cli.view import View, checklist, open_view
+from cuecard.cli.view import View, checklist
 from cuecard.core.errors import did_you_mean
 from cuecard.core.messages import Usage, UserMessage
 from cuecard.core.prices import cost_of
@@ -55,7 +55,7 @@ def command(options: Options) -> None:
 
     With piped input, each line is one message.
     """
-    Chat(open_view(conversation_for(options), options, chatting=True)).run()
+    Chat(options.view(conversation_for(options), chatting=True)).run()
 
 
 class Chat:

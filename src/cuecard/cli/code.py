@@ -10,7 +10,6 @@ from cuecard.cli.chat import Chat
 from cuecard.cli.options import Options, shared_options
 from cuecard.cli.run import print_answer, read_prompt
 from cuecard.cli.terminal import note
-from cuecard.cli.view import open_view
 
 MAX_STEPS = 300  # a plan is updated between calls, so a task takes two steps for each action
 
@@ -39,7 +38,7 @@ def command(prompt: Sequence[str], options: Options) -> None:
     options = replace(options, mcp_config=None)
     # The folder is in the name, so that --continue stays with this project.
     conversation = options.conversation(agent, app_name=f"code:{os.getcwd()}", max_steps=MAX_STEPS)
-    view = open_view(conversation, options, chatting=text is None, scope=approval_scope)
+    view = options.view(conversation, chatting=text is None, scope=approval_scope)
     if text is None:
         Chat(view).run()
     else:

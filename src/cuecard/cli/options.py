@@ -5,6 +5,7 @@
 def command(options: Options) -> None: ...
 """
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
@@ -17,7 +18,9 @@ import click
 from cuecard.core.errors import SessionError
 
 if TYPE_CHECKING:
-    from cuecard.cli.conversation import LocalConversation
+    from cuecard.cli.approvals import Scope
+    from cuecard.cli.conversation import Conversation, LocalConversation
+    from cuecard.cli.view import View
     from cuecard.runtime.agent import AnyAgent
     from cuecard.runtime.runner import Runner
     from cuecard.sessions.base import SessionInfo, SessionService
@@ -250,3 +253,18 @@ class Options:
         return LocalConversation(
             runner, stored.id if stored else self.session, self.state, self.files, self.deps
         )
+
+    def view(
+        self, conversation: "Conversation", *, chatting: bool, scope: "Scope | None" = None
+    ) -> "View":
+        """Shows the conversation as `--json`, `--yes` and the terminal call for."""
+        from cuecard.cli.approvals import Approvals
+        from cuecard.cli.view import JsonView, View
+
+        kind = JsonView if self.json else View
+        on_terminal = sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb"
+        if on_terminal and not self.json:
+            from cuecard.cli.live_view import LiveView
+
+            kind = LiveView
+        return kind(conversation, Approvals(yes=self.yes, scope=scope), chatting=chatting)

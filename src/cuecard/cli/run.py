@@ -26,10 +26,8 @@ def command(prompt: Sequence[str], options: Options) -> None:
       cuecard run "Say hello" --model local
       git diff | cuecard run "Review this" --agent reviewer.md
     """
-    from cuecard.cli.view import open_view
-
     text = read_prompt(prompt)
-    print_answer(open_view(conversation_for(options), options, chatting=False), text)
+    print_answer(options.view(conversation_for(options), chatting=False), text)
 
 
 def print_answer(view: "View", text: str) -> None:

@@ -1,16 +1,14 @@
 """Shows a turn as plain text or JSON: the answer on standard output, the rest on standard error."""
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager, redirect_stdout
 
 import click
 
-from cuecard.cli.approvals import Approvals, Scope
+from cuecard.cli.approvals import Approvals
 from cuecard.cli.conversation import Conversation
 from cuecard.cli.interrupts import ending_on_signals
-from cuecard.cli.options import Options
 from cuecard.cli.terminal import (
     describe,
     echo,
@@ -194,15 +192,3 @@ class JsonView(View):
 
     def _write(self, value: object) -> None:
         click.echo(to_json(value).decode(), self.out)
-
-
-def open_view(
-    conversation: Conversation, options: Options, *, chatting: bool, scope: Scope | None = None
-) -> View:
-    """As `--json` and `--yes` say."""
-    kind = JsonView if options.json else View
-    if kind is View and sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb":
-        from cuecard.cli.live_view import LiveView
-
-        kind = LiveView
-    return kind(conversation, Approvals(yes=options.yes, scope=scope), chatting=chatting)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import Any, Generic, Self
 
 from msgspec import Struct
 from typing_extensions import TypeVar
@@ -14,9 +14,7 @@ from cuecard.core.files import Source
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.messages import Message
 from cuecard.core.prompts import Section
-
-if TYPE_CHECKING:
-    from cuecard.prompt.template import Template
+from cuecard.prompt.template import Template
 
 Deps = TypeVar("Deps", default=Any)
 
@@ -82,16 +80,13 @@ class SystemPromptConfig:
     """A preset with `append` in its instruction slot, or exactly the text of `replace`."""
 
     preset: SystemPromptPreset | str | None = None  # a string may also name an MCP prompt
-    append: "str | Template | Section | InstructionProvider | None" = None
+    append: str | Template | Section | InstructionProvider | None = None
     replace: str | None = None
     source: Source = field(default="", compare=False, kw_only=True)  # where the text was written
     lines: tuple[int, ...] = field(default=(), compare=False, kw_only=True)  # and each of its lines
 
     def __post_init__(self) -> None:
-        given = self.append
-        if not (
-            isinstance(given, str | Section | None) or callable(given) or hasattr(given, "render")
-        ):
+        if not (isinstance(self.append, str | Template | Section | None) or callable(self.append)):
             raise ConfigError(f"append takes text or a function, not {self.append!r:.80}.")
         if not isinstance(self.replace, str | None):
             raise ConfigError(f"replace takes text, not {self.replace!r:.80}.")

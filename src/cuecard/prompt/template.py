@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -10,7 +10,6 @@ from cuecard.core.errors import MissingStateError, did_you_mean
 from cuecard.core.files import Source
 from cuecard.core.prompts import Insert, Section, not_stored
 from cuecard.core.state import to_text
-from cuecard.prompt.config import ReadonlyContext
 
 _LETTER = r"[^\0-/:-@\[-^`{-\x7f]"  # not \w, which lacks the marks of Hindi and Thai
 _KEY = rf"(?:app:|user:|temp:)?[^\W\d]{_LETTER}*+(?:\.{_LETTER}++)*+"
@@ -111,6 +110,13 @@ def _look_up(state: Mapping[str, Any], key: str) -> Any:
     return value
 
 
-async def inject_session_state(template: str, context: ReadonlyContext) -> str:
+class HasState(Protocol):
+    """Such as a `ReadonlyContext`."""
+
+    @property
+    def state(self) -> Mapping[str, Any]: ...
+
+
+async def inject_session_state(template: str, context: HasState) -> str:
     """Fill the placeholders of `template`, for use inside an instruction function."""
     return Template(template, "The template").render(context.state).text
