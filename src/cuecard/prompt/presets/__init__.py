@@ -5,7 +5,7 @@ when the slot is empty. A slot may also stand within a line.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from cuecard.core.files import Location
 from cuecard.core.prompts import SEPARATOR, Prompt, Section
 
 Slots = Mapping[str, Sequence[Section]]
+_Parts = list[tuple[Section | None, str]]
 _SLOT = re.compile(r"\{\{ ?(?P<slot>\w+)(?P<optional>\?)? ?\}\}")
 _HEADED_SLOT = re.compile(rf"(?:(?P<heading>#.*|.*:)\n)?{_SLOT.pattern}")
 
@@ -31,12 +32,11 @@ def _at(name: str, file: str, line: int, text: str) -> Section:
     return Section(name, Location(file, line), text, lines=lines)
 
 
-@lru_cache(maxsize=256)
-def _parse(template: str, file: str) -> list[tuple[Section | None, str]]:
+def _parse(template: Section, inline: Mapping[str, str]) -> _Parts:
     """Each stretch of the template's own text, with the slot that it heads, if any."""
     parts: list[tuple[int, str, str]] = []
     line = 1
-    for paragraph in template.split(SEPARATOR):
+    for paragraph in template.text.split(SEPARATOR):
         if headed := _HEADED_SLOT.fullmatch(paragraph):
             parts.append((line, headed["heading"] or "", headed["slot"]))
         elif parts and not parts[-1][2]:
@@ -44,45 +44,46 @@ def _parse(template: str, file: str) -> list[tuple[Section | None, str]]:
         else:
             parts.append((line, paragraph, ""))
         line += paragraph.count("\n") + 2
-    return [
-        (_at("preset", file, line, text) if text or not slot else None, slot)
-        for line, text, slot in parts
-    ]
+    file = template.source.file if isinstance(template.source, Location) else ""
+    parsed: _Parts = []
+    for line, text, slot in parts:
+        filled = _SLOT.sub(lambda found: inline.get(found["slot"], ""), text)
+        own = replace(_at("preset", file, line, filled), heads=bool(slot))
+        parsed.append((own if text or not slot else None, slot))
+    return parsed
 
 
-def _fill(template: str, file: str, slots: Slots) -> Iterator[tuple[str, list[Section]]]:
-    """Each part's slot, and its sections: none if the slot is empty."""
+@lru_cache(maxsize=1024)
+def _preset(name: str, agent_name: str) -> _Parts:
+    return _parse(builtin(name), {"agent_name": agent_name})
 
-    def inline(found: re.Match[str]) -> str:
-        return SEPARATOR.join([section.text for section in slots.get(found["slot"], ())])
 
-    for own, slot in _parse(template, file):
-        content = list(slots.get(slot, ()))
-        if own and (content or not slot):
-            moves = content[0].moves if content else "never"
-            text = _SLOT.sub(inline, own.text)
-            content.insert(0, replace(own, text=text, moves=moves, heads=bool(slot)))
-        yield slot, content
+def _filled(own: Section | None, slot: str, slots: Slots) -> Sequence[Section]:
+    """One part's sections: none if its slot is empty."""
+    content = slots.get(slot, ())
+    if not own or (slot and not content):
+        return content
+    moves = content[0].moves if content else own.moves
+    return own if moves == own.moves else replace(own, moves=moves), *content
 
 
 def fill(
     name: str, agent_name: str, slots: Slots, lasting: Sequence[Section] = ()
 ) -> list[Section]:
     """A preset with its slots filled. `lasting` goes ahead of memory, which tends to change."""
-    preset = builtin(name)
-    assert isinstance(preset.source, Location)
-    slots = {**slots, "agent_name": [Section("preset", "", agent_name)]}
     sections: list[Section] = []
-    for slot, content in _fill(preset.text, preset.source.file, slots):
-        sections += [*lasting, *content] if slot == "memory" else content
+    for own, slot in _preset(name, agent_name):
+        if slot == "memory":
+            sections += lasting
+        sections += _filled(own, slot, slots)
     return sections
 
 
 def fill_text(template: str, values: Mapping[str, str]) -> str:
     """A preset or a user's template, filled, as plain text."""
     slots = {slot: [Section(slot, "", value)] for slot, value in values.items() if value}
-    parts = [content for _, content in _fill(template, "", slots) if content]
-    return SEPARATOR.join(["\n".join([section.text for section in part]) for part in parts])
+    parts = [_filled(*part, slots) for part in _parse(Section("", "", template), values)]
+    return SEPARATOR.join(["\n".join([section.text for section in part]) for part in parts if part])
 
 
 def slots_in(template: str) -> dict[str, bool]:
