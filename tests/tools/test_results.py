@@ -57,6 +57,7 @@ class Page:
         (io.StringIO("all of it"), "all of it"),
         ([Order(orderId=1), Line(Decimal("1.10"))], '[{"orderId":1},{"unitPrice":"1.10"}]'),
         (numpy.arange(2000), str(list(range(2000))).replace(" ", "")),
+        (numpy.array(["2030-01-02"], "datetime64[ns]"), '["2030-01-02T00:00:00.000000000"]'),
         ([numpy.float64(0.5), numpy.int32(2)], "[0.5,2]"),
     ],
     ids=lambda value: type(value).__name__,

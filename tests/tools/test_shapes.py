@@ -140,9 +140,19 @@ def test_a_limit_holds_however_it_is_declared(kind, form):
         jsonschema.validate(json.loads(bad), shape.schema)
 
 
-def test_a_bound_on_a_date_is_said_in_words():
-    shape = shape_of(Annotated[dt.date, pydantic.Field(gt=dt.date(2030, 1, 1))])
-    assert "After 2030-01-01" in shape.schema["description"]
+@pytest.mark.parametrize(
+    ("kind", "limit", "words", "bad"),
+    [
+        (dt.date, pydantic.Field(gt=dt.date(2030, 1, 1)), "After 2030-01-01", '"2030-01-01"'),
+        (Decimal, pydantic.Field(decimal_places=2), "2 decimal places", "0.001"),
+        (dt.datetime, annotated_types.Timezone(...), "With a time zone", '"2030-01-01T10:00"'),
+    ],
+)
+def test_a_limit_that_a_schema_cannot_hold_is_said_in_words(kind, limit, words, bad):
+    shape = shape_of(Annotated[kind, limit])
+    assert words in shape.schema["description"]
+    with pytest.raises(ValueError, match=r"."):
+        shape.parse(bad)
 
 
 @pytest.mark.parametrize("limit", [pydantic.Field(le=100), msgspec.Meta(le=100)])
@@ -231,6 +241,7 @@ ROUND_TRIPS = [
     (Flight | NoFlight, NoFlight()),
     (Search, Search(result=Flight(price=3))),
     (Cat | Stray, Stray("Tom")),
+    (pydantic.RootModel[list[int]] | Flight, Flight(price=3)),
     (Annotated[Left | Right, pydantic.Field(discriminator="side")], Right(side="right")),
     (Renamed | Cat, Renamed(1)),
     (WriteAlias, WriteAlias(name="Ada")),

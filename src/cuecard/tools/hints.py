@@ -7,7 +7,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from types import FrameType, UnionType
 from typing import (
@@ -31,6 +31,14 @@ import msgspec
 NO_DEFAULT: Any = inspect.Parameter.empty
 _FIELD_DOCSTRING = re.compile(r"""^[ \t]+\w+ *:[^\n]*[^:,(\s]\n[ \t]+["']""", re.MULTILINE)
 
+if sys.version_info >= (3, 14):  # where reading an annotation evaluates it
+    from annotationlib import Format, get_annotations
+
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    _annotations = partial(get_annotations, format=Format.FORWARDREF)
+else:
+    _signature, _annotations = inspect.signature, inspect.get_annotations
+
 
 class Field(NamedTuple):
     """A parameter of a function, or a field of a record."""
@@ -40,6 +48,10 @@ class Field(NamedTuple):
     kind: Any
     required: bool
     default: Any = NO_DEFAULT  # also where a factory makes it
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    return _signature(function).parameters
 
 
 def resolve(annotation: Any, owner: Any) -> Any:
@@ -209,7 +221,7 @@ def fields_of(kind: Any) -> list[Field] | None:
             for name, hint in _class_hints(kind).items()
         ]
     elif issubclass(cls, msgspec.Struct):
-        hints, parameters = _class_hints(kind), inspect.signature(cls).parameters
+        hints, parameters = _class_hints(kind), parameters_of(cls)
         keys = zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True)
         fields = [field_of(parameters[name], hints[name])._replace(key=key) for name, key in keys]
     elif any(hasattr(cls, mark) for mark in ("__dataclass_fields__", "__attrs_attrs__", "_fields")):
@@ -219,7 +231,7 @@ def fields_of(kind: Any) -> list[Field] | None:
         }
         fields = [
             field_of(parameter, hints.get(name, hints.get(f"_{name}", Any)))
-            for name, parameter in inspect.signature(cls).parameters.items()
+            for name, parameter in parameters_of(cls).items()
         ]
     else:
         return None
@@ -230,7 +242,8 @@ def field_of(parameter: inspect.Parameter, kind: Any) -> Field:
     name, default = parameter.name, parameter.default
     if is_pydantic(default) and hasattr(default, "is_required"):  # `count: int = Field(ge=1)`
         return Field(name, name, annotated(kind, default), default.is_required())
-    return Field(name, name, kind, default is NO_DEFAULT, default)
+    has_factory = type(default).__module__.startswith("attr.")
+    return Field(name, name, kind, default is NO_DEFAULT, NO_DEFAULT if has_factory else default)
 
 
 def _is_required(name: str, hint: Any, cls: Any) -> bool:
@@ -251,7 +264,7 @@ def _class_hints(kind: Any) -> dict[str, Any]:
         name: _substitute(resolve(annotation, base), values)
         for base in reversed(cls.__mro__)
         if base.__module__ not in ("builtins", "msgspec")
-        for name, annotation in inspect.get_annotations(base).items()
+        for name, annotation in _annotations(base).items()
     }
     return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
 
@@ -292,6 +305,8 @@ class _OutsideAnnotation(NamedTuple):
 
 def meta_of(note: Any) -> msgspec.Meta | None:
     found = note.meta if isinstance(note, _OutsideAnnotation) else note
+    if type(note).__name__ == "Timezone" and is_pydantic(note):  # which pydantic passes over
+        return msgspec.Meta(tz=note.tz is not None)
     return found if isinstance(found, msgspec.Meta) else None
 
 

@@ -26,8 +26,10 @@ from cuecard.tools.lenient import Schema
 from cuecard.tools.results import with_default
 
 _BOUNDS = {"gt": "After", "ge": "Not before", "lt": "Before", "le": "Not after"}
+_DIGITS = {"max_digits": "digits", "decimal_places": "decimal places"}
 _LIMITS = (*_BOUNDS, "multiple_of", "min_length", "max_length", "title", "examples")
 _FROM_NUMBERS = bool, dt.date, dt.datetime, dt.time, dt.timedelta  # to a lax pydantic
+_USE_INSTEAD = "Use plain types, a dataclass or a model, or fix the value with functools.partial."
 MAX_PROBLEMS = 10  # that a model is told of at once
 
 Codec = tuple[Schema, Callable[[bytes], Any]]
@@ -49,11 +51,14 @@ def _codec(kind: Any) -> Codec:
     try:
         adapter = pydantic.TypeAdapter(kind)
         schema = adapter.json_schema(schema_generator=_Generator)
-    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, SchemaError) as error:
+    except SchemaError as error:
+        hint = " Give a pattern with a lookahead as re.compile(...)." * ("regex" in str(error))
+        raise TypeError(f"a limit cannot be used: {str(error).splitlines()[-1]}.{hint}") from None
+    except pydantic.PydanticUserError as error:
+        if error.code == "class-not-fully-defined":
+            raise TypeError("a type names itself, or one that is not defined yet.") from None
         reason = re.sub(r".*schema for (.*?)\. Set .*", r"\1", str(error).partition("\n")[0])
-        raise TypeError(
-            f"JSON has no form for {reason}. Use plain types, a dataclass or a model."
-        ) from None
+        raise TypeError(f"JSON has no form for {reason}. {_USE_INSTEAD}") from None
 
     def decode(data: bytes) -> Any:
         try:
@@ -75,21 +80,28 @@ class _Generator(GenerateJsonSchema):
         return False  # it would only repeat the name
 
     def generate_inner(self, schema: Any) -> Schema:
-        """JSON Schema has no bounds for dates and times, so they are said in words."""
-        result = super().generate_inner(schema)
+        """Limits that JSON Schema lacks are said in words."""
+        result, said = super().generate_inner(schema), []
         if schema.get("type") in ("date", "datetime", "time", "timedelta"):
             said = [f"{words} {schema[key]}." for key, words in _BOUNDS.items() if key in schema]
             said += [f"In the {schema['now_op']}."] if "now_op" in schema else []
             said += [f"Time zone {schema['tz_constraint']}."] if "tz_constraint" in schema else []
-            if said:
-                result["description"] = " ".join([result.get("description", ""), *said]).strip()
+        elif schema.get("type") == "decimal":
+            said = [
+                f"At most {schema[key]} {words}." for key, words in _DIGITS.items() if key in schema
+            ]
+        if said:
+            result["description"] = " ".join([result.get("description", ""), *said]).strip()
         return result
 
 
 class _Translator:
     def __init__(self, root: Any) -> None:
+        for kind, _ in hints.walk(root):
+            if (get_origin(kind) or kind) in (Callable, type):
+                raise TypeError(f"JSON has no form for {kind}. {_USE_INSTEAD}")
         self._mirrors: dict[Any, Any] = {}
-        self._closed = {record for kind, _ in hints.walk(root) for record in _rivals(kind)}
+        self._closed = [record for kind, _ in hints.walk(root) for record in _rivals(kind)]
 
     def translate(self, kind: Any) -> Any:
         if not self._differs(kind):
@@ -105,6 +117,7 @@ class _Translator:
             or _mixes_numbers(bare)
             or (get_origin(bare) or bare) in (Iterable, Iterator, Generator, Collection)
             or _plain_base(bare)
+            or bare is msgspec.UnsetType
             for bare, metadata in hints.walk(kind)
         )
 
@@ -115,7 +128,8 @@ class _Translator:
         if (fields := hints.fields_of(kind)) is not None:
             return self._record(kind, fields)
         if hints.is_union(kind):
-            return Union[tuple(map(self._member, arguments))]  # noqa: UP007
+            members = [self._member(each) for each in arguments if each is not msgspec.UnsetType]
+            return Union[tuple(members)]  # noqa: UP007
         if (origin or kind) in (Iterable, Iterator, Generator, Collection):  # checked now, not late
             return list[self.translate(arguments[0]) if arguments else Any]  # type: ignore[misc]
         if base := _plain_base(kind):
@@ -159,7 +173,8 @@ class _Translator:
                 kind = self.translate(annotated(field.kind, own))
                 members[field.name] = (kind, None) if settings["default"] is None else kind
         config: Any = {"defer_build": True}
-        if model in self._closed and "extra" not in model.model_config:
+        has_keys = not issubclass(model, pydantic.RootModel)
+        if model in self._closed and has_keys and "extra" not in model.model_config:
             config["extra"] = "forbid"
         subclass = pydantic.create_model(
             model.__name__, __base__=model, __doc__=model.__doc__, __cls_kwargs__=config, **members

@@ -154,6 +154,12 @@ def _simpler(value: Any) -> Any:
         return value.getvalue() if hasattr(value, "getvalue") else value.read()
     if isinstance(value, SimpleNamespace):
         return vars(value)
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
+    if getattr(getattr(value, "dtype", 0), "char", "") in ("m", "M") and hasattr(
+        value, "tobytes"
+    ):  # or times become numbers
+        return value.astype(str).tolist()
     if hasattr(value, "reset_index"):  # pandas
         if not hasattr(value, "columns"):
             return list(value.items()) if value.index.has_duplicates else value.to_dict()

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
@@ -19,11 +18,6 @@ from cuecard.tools.results import with_default
 from cuecard.tools.shapes import shape_of_fields
 
 _CONTEXT_NAMES = ("ctx", "tool_context")  # where there is no annotation to say so
-_UNEVALUATED: dict[str, Any] = {}
-if sys.version_info >= (3, 14):  # where reading an annotation evaluates it
-    from annotationlib import Format
-
-    _UNEVALUATED["annotation_format"] = Format.FORWARDREF
 
 
 def layers(function: Any) -> Iterator[Any]:
@@ -50,9 +44,11 @@ class Signature:
         owner = written
         if not inspect.isroutine(written) and not inspect.isclass(written):
             owner = inspect.unwrap(type(written).__call__)
+        elif inspect.isclass(written) and "__init__" in vars(written):
+            owner = written if hints.fields_of(written) is not None else vars(written)["__init__"]
         self._fixed = {key for each in chain if isinstance(each, partial) for key in each.keywords}
         callee = function.__func__ if isinstance(function, classmethod) else function
-        parameters = list(inspect.signature(callee, **_UNEVALUATED).parameters.values())
+        parameters = list(hints.parameters_of(callee).values())
         self.is_method = isinstance(function, classmethod) or _takes_self(parameters, written)
         self._parameters = [p for p in parameters[self.is_method :] if p.name not in self._fixed]
         _refuse_a_bare_wrapper(self._parameters, written)
@@ -78,6 +74,8 @@ class Signature:
         text = "\n\n".join(dict.fromkeys(filter(None, texts)))
         names = {*[field.name for field in fields], *self._contexts, *self._fixed}
         self.description, said = split_docstring(text, names)
+        for name, declared in getattr(written, "__pydantic_fields__", {}).items():
+            said.setdefault(declared.alias or name, declared.description or "")
         self._defaults = {f.name: f.default for f in fields if f.default is not NO_DEFAULT}
         self._shape = shape_of_fields([_without_prose(field) for field in fields], others)
         self.schema = self._shape.schema
