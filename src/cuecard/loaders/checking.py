@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from cuecard.core.errors import CuecardError
 from cuecard.core.files import Diagnostic, place
-from cuecard.loaders.diagnostics import diagnose as diagnose
+from cuecard.loaders.diagnostics import diagnose
 
 
 class Report(Struct, frozen=True):

@@ -8,10 +8,8 @@ from typing import Any
 
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import Diagnostic, place
-from cuecard.loaders.paths import DECLARATIVE as DECLARATIVE
-from cuecard.loaders.paths import kind_of as kind_of
-from cuecard.loaders.paths import require as require
-from cuecard.loaders.python import find_object, import_file, split_reference
+from cuecard.loaders.paths import DECLARATIVE, kind_of, require, split_reference
+from cuecard.loaders.python import find_object, import_file
 from cuecard.runtime.agent import Agent
 from cuecard.tools.base import Tool
 

@@ -62,7 +62,7 @@ def translate(head: str, path: Path) -> Translation | None:
     if not is_marked:
         return None
     assert isinstance(root.value, dict)
-    keys: dict[str, Any] = {"template": not _OWN_KEYS.isdisjoint(fields)}
+    keys: dict[str, Any] = {"template": "variables" in fields}
     for key, node in root.value.items():
         is_function = key == "memory" and is_own_reference(text_at(root, key))
         if key in _OWN_KEYS or key in ("name", "description") or is_function:
