@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cuecard import Agent, Runner, tool
+from cuecard import Agent, Runner, Variable, tool
 from cuecard.core.errors import SessionError, StateConflictError
 from cuecard.core.facts import StateChange
 from cuecard.runtime.state import merge
@@ -317,3 +317,13 @@ def test_a_merge_keeps_both_changes_or_fails(base, mine, theirs):
         return
     assert holds(merged, base, mine)
     assert holds(merged, base, theirs)
+
+
+async def test_an_open_session_sees_a_constants_new_default_and_keeps_a_variables():
+    store = open_store("memory")
+    for value in (1, 2):
+        variables = {"fee": Variable(int, value, constant=True), "n": Variable(int, value)}
+        agent = Agent("a", "{fee} {n}", variables=variables)
+        runner, model = scripted(agent, "ok", session_service=store)
+        await collect(runner)
+    assert model.requests[0].system.endswith("2 1")

@@ -159,6 +159,13 @@ class NoticeEvent(Event, frozen=True, tag="notice"):
     message: str
 
 
+class CallStartEvent(Event, frozen=True, tag="call_start"):
+    """With `trace=True`: a model call is about to be sent. A `call` event follows when it ends."""
+
+    type: ClassVar[Literal["call_start"]] = "call_start"
+    record: CallRecord
+
+
 class CallEvent(Event, frozen=True, tag="call"):
     """With `trace=True`: a finished model call, with its prompt as sent, one-off text included."""
 
@@ -201,6 +208,7 @@ AnyEvent = (
     | StateEvent
     | UsageEvent
     | NoticeEvent
+    | CallStartEvent
     | CallEvent
     | BranchEvent
 )

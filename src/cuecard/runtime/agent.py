@@ -43,6 +43,7 @@ class Variable:
 
     type: Any = Any
     default: Any = None
+    constant: bool = False  # its default is not stored, so open sessions see an edit to it
 
     @cached_property
     def _coerce(self) -> Callable[[Any], Any]:

@@ -16,7 +16,15 @@ from cuecard.core.errors import (
     ModelError,
     ModelUnavailableError,
 )
-from cuecard.core.events import CallEvent, Event, NoticeEvent, PartialEvent, TextEvent, UsageEvent
+from cuecard.core.events import (
+    CallEvent,
+    CallStartEvent,
+    Event,
+    NoticeEvent,
+    PartialEvent,
+    TextEvent,
+    UsageEvent,
+)
 from cuecard.core.messages import Usage
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.extensions.base import CallModel, Extension, ModelCall, ModelStream
@@ -135,6 +143,8 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
         log.debug("[PHASE:NODE_%s] llm_input\n%s", prompt.phase.upper(), prompt.text)
     started, retries, reply, failure = time.time(), 0, None, "cancelled"
     try:
+        if run.outbox.traces:
+            yield CallStartEvent(agent, _record_of(actor, placed, started))
         while not reply:
             request = Request(
                 **placed.request_fields(),
@@ -188,7 +198,7 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
             error.storable = failure
         raise
     finally:
-        _record(actor, call, placed, started, reply.usage if reply else Usage(), failure)
+        _record(actor, placed, started, reply.usage if reply else Usage(), failure)
     if text := "".join(held):
         yield text
     yield reply
@@ -200,23 +210,21 @@ def _delay(error: ModelUnavailableError, retries: int) -> float:
     return min(FIRST_DELAY * 2.0 ** (retries - 1), 30) * random.uniform(0.75, 1.25)
 
 
-def _record(
-    actor: Actor, call: ModelCall, placed: Arrangement, started: float, usage: Usage, failure: str
-) -> None:
-    run, session, prompt = actor.run, actor.session, placed.prompt
-    record = CallRecord(
-        session.record.turn,
-        prompt,
-        call.model.name,
-        started,
-        placed.late,
-        placed.head,
-        usage,
-        failure,
-        version=run.version,
+def _record_of(actor: Actor, placed: Arrangement, started: float) -> CallRecord:
+    session, prompt = actor.session, placed.prompt
+    return CallRecord(
+        *(session.record.turn, prompt, prompt.model, started, placed.late, placed.head),
+        version=actor.run.version,
         position=len(session.messages),
         branch=actor.frame.branch,
-        seconds=round(time.time() - started, 4),
+    )
+
+
+def _record(actor: Actor, placed: Arrangement, started: float, usage: Usage, failure: str) -> None:
+    run, session, prompt = actor.run, actor.session, placed.prompt
+    seconds = round(time.time() - started, 4)
+    record = replace(
+        _record_of(actor, placed, started), usage=usage, error=failure, seconds=seconds
     )
     session.calls.append(replace(record, prompt=prompt.redacted(), late=placed.stored_late))
     if run.outbox.traces:

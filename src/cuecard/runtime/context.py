@@ -168,11 +168,12 @@ class RunContext(ToolContext):
         self.explaining, self.events = True, []
 
     async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
-        if self.explaining:
-            return None
         if not isinstance(tool, Tool):
             name = getattr(tool, "__name__", "...")
             raise ConfigError(f"call_tool takes a Tool: write tool({name}).")
+        if self.explaining:
+            self._invocation.actor.run.skipped.append(tool.name)
+            return None
         work = partial(self._call, tool, arguments or {})
         return await self._step(tool.name, work, partial(_as_returned_by, tool))
 
@@ -228,6 +229,7 @@ class RunContext(ToolContext):
         if not isinstance(agent, Agent):
             raise ConfigError(f"ctx.run takes an Agent, not {agent!r:.80}.")
         if self.explaining:
+            self._invocation.actor.run.skipped.append(agent.name)
             return None  # type: ignore[return-value]
         caller = self._invocation.actor
         team = caller.team.below(agent, caller.member)

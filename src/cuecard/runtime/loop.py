@@ -9,6 +9,7 @@ confirmation paused can go on in another process.
 """
 
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from functools import partial
 from zlib import crc32
 
@@ -74,7 +75,11 @@ def set_defaults(actor: Actor, state: Transaction) -> None:
     known = actor.session.state
     known.variables = {**actor.team.variables, **known.variables}
     for name, variable in actor.team.variables.items():
-        if name not in known.current and name not in state:
+        if name in known.current or name in state:
+            continue
+        if variable.constant:
+            known.temp[name] = variable.convert(name, deepcopy(variable.default))
+        else:
             state.set_copy(name, variable.default)
 
 

@@ -70,4 +70,8 @@ async def next_prompt(actor: Actor, phase: str, *, stay: bool) -> Prompt:
     placed = await lay_out(
         actor, ModelCall(model, composed.prompt, history(actor), (), actor.settings)
     )
-    return replace(placed.prompt, messages=tuple(placed.messages))
+    return replace(
+        placed.prompt,
+        messages=tuple(placed.messages),
+        skipped=tuple(dict.fromkeys(actor.run.skipped)),
+    )

@@ -67,6 +67,7 @@ class Run:
         self.replacement: str | None = None  # a system message ahead of the run's messages
         self.suffix: Section | None = None
         self.explaining = False
+        self.skipped: list[str] = []  # the tools and agents that were not run for that reason
         self.approved = False  # it began with a yes, whose call a cancellation must not stop
         self.asking = asyncio.Lock()  # one question at a time for the `approve` callback
         self.scratch: dict[str, Any] = {}  # the models' own
