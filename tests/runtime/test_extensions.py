@@ -162,3 +162,10 @@ async def test_explain_reaches_no_model_even_through_a_runner_of_a_hooks_own():
 
     with pytest.raises(ConfigError, match="explain calls no model"):
         await Runner(Agent("a", guidance=ask)).explain()
+
+
+async def test_explain_names_what_its_hooks_would_have_run():
+    async def guidance(ctx):
+        return f"{await ctx.call_tool(PING)} {await ctx.run(Agent('clerk'), 'Hi')}"
+
+    assert (await Runner(Agent("a", guidance=guidance)).explain()).skipped == ("ping", "clerk")

@@ -90,10 +90,16 @@ def command(
     else:
         parts = (
             draw_prompt(prompt, sys.stdout, title),
+            _skipped(prompt),
             draw_calls(calls, advice),
             draw_advice(advice),
         )
         echo("\n".join(filter(None, parts)))
+
+
+def _skipped(prompt: Prompt) -> str:
+    names = inert(", ".join(prompt.skipped))
+    return f"\nNot run for this preview, so a real prompt may differ: {names}" if names else ""
 
 
 def _print_graph(options: Options) -> None:

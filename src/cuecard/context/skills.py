@@ -1,7 +1,7 @@
 """Skills in the Agent Skills format: listed in the prompt, and loaded when the model asks."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -43,11 +43,28 @@ class Skill(NamedTuple):
     body: Section
 
 
+class _Index:
+    """What each model call needs of some skills, worked out once."""
+
+    def __init__(self, found: Sequence[tuple[list[Skill], Iterable[str]]]) -> None:
+        self.found = found
+        self.by_name: dict[str, Skill] = {}
+        self.problems = [problem for _, problems in found for problem in problems]
+        for skill in [skill for skills, _ in found for skill in skills]:
+            if (first := self.by_name.setdefault(skill.name, skill)).body.text != skill.body.text:
+                clash = f"is not used, since {first.body.source} is named '{skill.name}' too"
+                self.problems.append(f"{skill.body.source}: {clash}.")
+        self.entries = [skill.entry for skill in self.by_name.values() if skill.entry]
+        parts = [*self.entries, *[skill.body for skill in self.by_name.values()]]
+        self.texts = tuple([part.text for part in parts])
+
+
 class Skills(Extension):
     """Skills, folders of them, or other `Skills`. Edits to the files count from the next call."""
 
     def __init__(self, folders: "Iterable[str | os.PathLike[str] | Skills]" = ()) -> None:
         self._origins: list[Watched[list[Skill]]] = []
+        self._last: _Index | None = None
         for item in [folders] if isinstance(folders, str | os.PathLike) else folders:
             if isinstance(item, Skills):
                 self._origins += item._origins
@@ -75,27 +92,28 @@ class Skills(Extension):
         return [skill.body for origin in self._origins for skill in origin.get()[0]]
 
     def fingerprint(self) -> tuple[str, ...]:
-        skills = [skill for origin in self._origins for skill in origin.get()[0]]
-        return tuple([part.text for skill in skills for part in (skill.entry, skill.body) if part])
+        return self._index().texts
+
+    def _index(self) -> "_Index":
+        found = [origin.get() for origin in self._origins]
+        if not self._last or any(
+            a[0] is not b[0] for a, b in zip(found, self._last.found, strict=True)
+        ):
+            self._last = _Index(found)
+        return self._last
 
     def _known(self, context: ToolContext) -> dict[str, Skill]:
-        known: dict[str, Skill] = {}
-        for origin in self._origins:
-            skills, problems = origin.get()
-            report_once(context, "skill", problems)
-            for skill in skills:
-                if (first := known.setdefault(skill.name, skill)).body.text != skill.body.text:
-                    clash = f"is not used, since {first.body.source} is named '{skill.name}' too"
-                    report_once(context, "skill", [f"{skill.body.source}: {clash}."])
-        return known
+        index = self._index()
+        report_once(context, "skill", index.problems)
+        return index.by_name
 
-    async def contribute(self, context: ToolContext, parts: Parts) -> None:
-        known = self._known(context)
-        for name in mentions(context):
+    async def contribute(self, ctx: ToolContext, parts: Parts) -> None:
+        known, entries = self._known(ctx), self._index().entries
+        for name in mentions(ctx):
             if name in known:
-                _loaded(context)[name] = True
-        bodies = [known[name].body for name in _loaded(context) if name in known]
-        if entries := [skill.entry for skill in known.values() if skill.entry]:
+                _loaded(ctx)[name] = True
+        bodies = [known[name].body for name in _loaded(ctx) if name in known]
+        if entries:
             parts.skills += _LEAD, *entries
         if entries or bodies:
             parts.context += bodies

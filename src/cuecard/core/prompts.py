@@ -100,6 +100,7 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     places: tuple[Place, ...] = ()  # of each section; empty if all lead
     messages: tuple[Message, ...] = ()  # from `explain` only: the history as it will be sent
     source: Source = ""  # of the agent, and so of the schema, the model and the settings
+    skipped: tuple[str, ...] = ()  # from `explain` only: tools and agents that hooks would run
 
     def place_of(self, index: int) -> Place:
         return self.places[index] if self.places else "leading"
@@ -143,6 +144,7 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
             "output_schema": self.output_schema,
             "model": self.model,
             "settings": self.settings,
+            "skipped": list(self.skipped),
             "messages": [
                 replace(m, native=None) if isinstance(m, AssistantMessage) else m
                 for m in self.messages
