@@ -220,6 +220,30 @@ async def test_the_limit_on_output_is_told(name, events):
         assert (await ask(model_at(url, name)))[1].truncated
 
 
+def started(**block):
+    return [{"type": "content_block_start", "content_block": block}, {"type": "message_stop"}]
+
+
+def completed(**item):
+    output = [{"type": "function_call", "name": "a", **item}]
+    return [{"type": "response.completed", "response": {"output": output}}]
+
+
+@pytest.mark.parametrize(
+    ("name", "events", "truncated"),
+    [
+        (CLAUDE, started(type="tool_use", name="a", input={}), False),
+        (CLAUDE, started(type="tool_use", name="a", partial_json='{"k'), True),
+        (RESPONSES, completed(arguments={"k": 1}), False),
+        (RESPONSES, completed(arguments='{"k', status="incomplete"), True),
+    ],
+)
+async def test_a_call_with_no_id_and_no_reason_for_the_end(name, events, truncated):
+    async with answering(sse(events)) as url:
+        _, reply = await ask(model_at(url, name))
+    assert reply.calls[0].id and reply.truncated is truncated
+
+
 async def test_a_message_shows_no_key_and_no_terminal_code():
     said = f"Bad key {KEY}, or gateway-secret \x1b[2J" + "x" * 9000
     async with answering(json.dumps({"error": {"message": said}}), 401) as url:

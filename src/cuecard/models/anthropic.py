@@ -385,7 +385,7 @@ class _Reader(Reader):
         return body | {"messages": Raw(bytes(raw(body["messages"]))[:-1] + b"," + so_far + b"]")}
 
     def reply(self) -> Reply | None:
-        if not (self.finished and self._stop):
+        if not (self.finished and (self._stop or self._blocks)):
             return None
         if self._stop == "refusal":
             raise declined("refusal")
@@ -405,7 +405,10 @@ class _Reader(Reader):
                 order.add(CALL, {})
             elif kind != "thinking" or block.get("signature"):
                 order.add(None, block)
-        is_cut_off = bool(calls) and self._reached_limit(self._counts["output_tokens"])
+        is_cut_off = bool(calls) and (
+            self._reached_limit(self._counts["output_tokens"])
+            or not (self._stop or wire.is_object(calls[-1].arguments))
+        )
         return Reply(
             calls=tuple(calls),
             usage=self._usage(),

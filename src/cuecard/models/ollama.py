@@ -12,7 +12,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.core.errors import ContextOverflowError, CuecardError, ModelError
+from cuecard.core.errors import (
+    ContextOverflowError,
+    CuecardError,
+    ModelError,
+    ModelUnavailableError,
+)
 from cuecard.core.messages import Native, ToolCall, Usage
 from cuecard.models import wire
 from cuecard.models.base import Reply, Request
@@ -90,7 +95,10 @@ class OllamaModel(ChatModel):
         return self._endpoint_at("/api/chat", "/v1") if self._version else super()._endpoint
 
     def _named(self, error: ModelError) -> ModelError:
-        if isinstance(error, ContextOverflowError) and self.context_window:
+        if type(error) is ModelUnavailableError and not self._version:  # it may have been starting
+            self._version = None
+            vars(self).pop("_endpoint", None)
+        elif isinstance(error, ContextOverflowError) and self.context_window:
             error.args = (
                 f"{error} Ollama gives it {self.context_window:,} tokens. For more, start Ollama "
                 "with OLLAMA_CONTEXT_LENGTH set, or give the model's profile a context_window.",

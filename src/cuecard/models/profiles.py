@@ -133,7 +133,7 @@ _HOSTS: list[_Row] = [
     ("bedrock/*", "*", {"web_search": False}),
     ("bedrock/*", "claude-fable-5*", {"strict_schema": False}),
     ("bedrock/converse", "nova-*", {"result_media": True}),
-    ("ollama/*", "*", {"forced_tools": False, "think_tags": "both"}),
+    ("ollama/*", "*", {"forced_tools": False, "think_tags": "both", "context_window": None}),
     ("ollama/* groq/* deepseek/* xai/chat", "*", {"pdfs": False}),
     ("groq/*", "*", {"reasoning_field": "reasoning"}),
     ("mistral/*", "*", {"short_ids": True, "stream_usage": False, "reasoning_field": ""}),

@@ -174,7 +174,9 @@ class _Reader(Reader):
         elif event.type == "response.output_item.done" and event.item:
             self._add(event.item)
         elif event.type in ("response.completed", "response.incomplete", "response.failed"):
-            return self._finish(event.response or _Response())
+            response = event.response or _Response()
+            response.status = response.status or event.type.removeprefix("response.")
+            return self._finish(response)
         elif event.type == "error":
             raise Rejection(data)
         elif not event.type:

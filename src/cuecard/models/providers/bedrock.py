@@ -83,6 +83,8 @@ class Bedrock(Provider):
         self._region, self._session = region, session
 
     def _url_from_environment(self) -> str:
+        if self._session is None:
+            self._read_configuration()
         named = variable(self.url_variable, "AWS_ENDPOINT_URL")
         return named or f"https://bedrock-runtime.{self._region}.amazonaws.com"
 
