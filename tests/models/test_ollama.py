@@ -49,8 +49,13 @@ async def test_calls_thinking_images_and_settings():
         {"key": "k"},
     )
     assert bodies[1] == {
-        "model": "qwen3", "stream": True, "truncate": False, "shift": False, "think": True,
-        "keep_alive": "1h", "format": TOOLS[0].parameters,
+        "model": "qwen3",
+        "stream": True,
+        "truncate": False,
+        "shift": False,
+        "think": True,
+        "keep_alive": "1h",
+        "format": TOOLS[0].parameters,
         "options": {"seed": 1, "num_predict": 9, "top_k": 3},
     }
 
@@ -66,7 +71,8 @@ async def test_an_old_version_is_not_sent_what_it_would_trim(caplog):
         await ask(model := model_at(url, "ollama:m"))
         with pytest.raises(ContextOverflowError, match="OLLAMA_CONTEXT_LENGTH"):
             await ask(model, "word " * 4096)
-    assert len(bodies) == 1 and "Update it" in caplog.text
+    assert [body["options"] for body in bodies] == [{"num_ctx": 4096}]
+    assert "Update it" in caplog.text
 
 
 async def test_a_gateway_that_hides_its_own_api_is_reported(provider, caplog):

@@ -285,6 +285,20 @@ async def test_many_loops_and_threads_and_a_quiet_exit():
     assert (done.stdout.split(), done.stderr) == (["word"] * 6, "")
 
 
+async def test_a_connection_that_another_model_kept_may_have_been_closed():
+    strict, peers = StrictProvider(), []
+
+    async def handler(request):
+        if (peer := request.transport.get_extra_info("peername")) in peers:
+            request.transport.abort()
+        peers.append(peer)
+        return await strict.handle(request)
+
+    async with serving(handler) as url:
+        for _ in range(2):
+            assert (await ask(model_at(url, CHAT)))[0]
+
+
 async def test_a_private_certificate_authority_can_be_trusted(monkeypatch, tmp_path):
     import trustme
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 SHORT_REPLY, THOUGHTFUL_REPLY = 64, 2000  # limits on output, in tokens
 ASK_ABOVE = 0.25  # US dollars
 CACHE_SECONDS = 3.0  # a provider may need a moment before an entry can be read
+LEAD = 2  # of six tries, before one placement counts as better than another
 TOKENS_PER_RULE = 14  # at the least
 _COLOURS = {"ok": "green", "note": "yellow", "failed": "red"}
 # Fields that a model changes when its server refuses something.
@@ -285,7 +286,10 @@ class Doctor:
             detail = (
                 f"Obeyed in {direct} of {tries} answers, and {after_tool} of {tries} after a tool."
             )
-            if placement == "user" and scores["user"] > max(scores["leading"], scores["late"]):
+            if (
+                placement == "user"
+                and scores["user"] >= max(scores["leading"], scores["late"]) + LEAD
+            ):
                 detail += ' That is its best, so consider placement="user".'
             yield Finding(check, "ok" if direct == after_tool == tries else "note", detail)
         is_used = await self.model.takes_late_system() or (
@@ -293,7 +297,7 @@ class Doctor:
         )
         if scores["late"] == 2 * len(_TRIALS) and not is_used:
             self.advice["late_system"] = True
-        elif scores["late"] < scores["leading"] and is_used:
+        elif scores["late"] + LEAD <= scores["leading"] and is_used:
             self.advice["late_system"] = False
 
     async def _score(self, placement: str, after_tool: bool) -> int:

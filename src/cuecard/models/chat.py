@@ -336,16 +336,17 @@ class _Reader(Reader):
         self._details: list[Json] = []
         self._usage = _Usage()
         self._finish = ""
-        self._has_choice = False
+        self._last: _Choice | None = None
 
     def read(self, data: bytes) -> str | None:
         chunk = _decode(data)
         if chunk.error:
             raise Rejection(chunk.error)
-        self._usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self._usage
+        if chunk.usage or chunk.x_groq:
+            self._usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self._usage
         if not chunk.choices:
             return None
-        choice, self._has_choice = chunk.choices[0], True
+        choice = self._last = chunk.choices[0]
         if choice.finish_reason:
             self._finish = choice.finish_reason.lower()
             if self._finish in ("error", "abort", "insufficient_system_resource", "network_error"):
@@ -356,11 +357,13 @@ class _Reader(Reader):
             self._add_call(call)
         if delta.refusal or delta.reasoning or delta.reasoning_content or delta.reasoning_details:
             self._add_unshown(delta)
-        for annotation in delta.annotations or ():
-            if page := annotation.url_citation:
+        if delta.annotations:
+            for page in filter(None, [note.url_citation for note in delta.annotations]):
                 self._cite(page.get("url"), page.get("title"), page.get("content"))
-        if not isinstance(content := delta.content, list):
-            return content
+        content = delta.content
+        return self._text_of(content) if isinstance(content, list) else content
+
+    def _text_of(self, content: list[_Part]) -> str:
         for part in content:  # Mistral's reasoning
             thought = part.thinking
             self._think(thought if isinstance(thought, str) else "".join([p.text for p in thought]))
@@ -400,7 +403,7 @@ class _Reader(Reader):
         self._think(delta.reasoning or delta.reasoning_content or shown)
 
     def reply(self) -> Reply | None:
-        if not (self._finish or (self.finished and self._has_choice)):
+        if not (self._finish or (self.finished and self._last)):
             return None
         data: Json = {field: "".join(pieces) for field, pieces in self._pieces.items()}
         if "refusal" in data or self._finish.startswith(("content_filter", "sensitive", "safety")):

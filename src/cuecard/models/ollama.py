@@ -88,7 +88,9 @@ class OllamaModel(ChatModel):
 
     @property
     def _context(self) -> Json:
-        return present(num_ctx=self.profile.context_window)
+        """A version that cannot refuse is given the size that its requests are held to."""
+        is_old = self._version is not None and self._version < CAN_REFUSE
+        return present(num_ctx=self.context_window if is_old else self.profile.context_window)
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
@@ -100,8 +102,8 @@ class OllamaModel(ChatModel):
             vars(self).pop("_endpoint", None)
         elif isinstance(error, ContextOverflowError) and self.context_window:
             error.args = (
-                f"{error} Ollama gives it {self.context_window:,} tokens. For more, start Ollama "
-                "with OLLAMA_CONTEXT_LENGTH set, or give the model's profile a context_window.",
+                f"{error} Ollama gives it {self.context_window:,} tokens. For more, give the "
+                "model's profile a context_window, or start Ollama with OLLAMA_CONTEXT_LENGTH set.",
             )
         elif "not found" in str(error):
             error.args = (f"{error} To download it, run: ollama pull {self.model_id}",)

@@ -3,8 +3,8 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -83,6 +83,13 @@ class Reader(ABC):
         self.events.clear()
         if text:
             yield text
+
+    def held_back(self, reply: Reply) -> str | Event:
+        """What might still have turned out to be reasoning, or the end of it."""
+        thought, text = self.tags.finish()
+        if reply.truncated and self.tags.unopened:  # it never came to the answer
+            thought += text
+        return ReasoningEvent(self._request.agent, thought) if thought else text
 
     def _think(self, text: Any) -> None:
         if text and isinstance(text, str):
@@ -173,21 +180,25 @@ class RemoteModel(Model):
     async def stream(self, request: Request) -> AsyncGenerator[str | Event | Reply, None]:
         try:
             exchange, body, reader = await self._open(request)
+            read, tags, events = reader.read, reader.tags, reader.events
             for left in reversed(range(MAX_CONTINUATIONS + 1)):
                 with closing(exchange):
-                    async with aclosing(self._read(exchange, reader)) as pieces:
-                        async for piece in pieces:
-                            yield piece
+                    async for batch in self._batches(exchange, reader):
+                        for data in batch:
+                            if data[0] == _BRACKET and data.strip() == b"[DONE]":  # gateways too
+                                reader.finished = True
+                            elif (text := read(data)) and tags.is_answering and not events:
+                                yield text
+                            elif text or events:
+                                for piece in reader.pieces(text):
+                                    yield piece
                 if not (left and (rest := reader.continuation(body))):
                     break
                 exchange = await self._send(rest, reader, request.settings)
             if not (reply := reader.reply()):
                 raise ModelUnavailableError("the reply was cut short.")
-            thought, text = reader.tags.finish()
-            if reply.truncated and reader.tags.unopened:  # it never came to the answer
-                thought, text = thought + text, ""
-            if thought or text:
-                yield text or ReasoningEvent(request.agent, thought)
+            if held := reader.held_back(reply):
+                yield held
         except Rejection as rejection:
             if not (call := rejection.garbled_call):
                 raise self._named(self._judged(rejection, request)) from None
@@ -199,26 +210,16 @@ class RemoteModel(Model):
             raise self._named(error) from None
         yield reply
 
-    async def _read(
-        self, exchange: "Exchange", reader: Reader
-    ) -> AsyncGenerator[str | Event, None]:
+    async def _batches(self, exchange: "Exchange", reader: Reader) -> AsyncIterator[list[bytes]]:
+        """The events of one response, as many at a time as have arrived."""
         if exchange.is_json:  # some gateways answer in one piece, whatever was asked
-            for piece in reader.pieces(reader.read(await exchange.read_all())):
-                yield piece
-            reader.finished = True
+            yield [await exchange.read_all() or b" ", b"[DONE]"]
+            return
         feed = self.provider.event_parser(exchange.content_type)
-        while not reader.finished:
-            received = await exchange.read()
-            for data in feed(received or b"\n\n"):  # the last event may lack its blank line
-                if data[0] == _BRACKET and data.strip() == b"[DONE]":  # gateways too
-                    reader.finished = True
-                elif (text := reader.read(data)) and reader.tags.is_answering and not reader.events:
-                    yield text
-                else:
-                    for piece in reader.pieces(text):
-                        yield piece
-            if not received:
-                break
+        while not reader.finished and (received := await exchange.read()):
+            yield feed(received)
+        if not reader.finished:
+            yield feed(b"\n\n")  # the last event may lack its blank line
         await exchange.drain()
 
     @cached_property
@@ -262,8 +263,7 @@ class RemoteModel(Model):
 
     def _fitted(self, request: Request) -> Request:
         """What this model takes, so that one agent can run on any, or fall back to any."""
-        if request.settings is not _UNSET:
-            request = replace(request, settings=self._fitted_settings(request.settings))
+        request = replace(request, settings=self._fitted_settings(request.settings))
         if request.settings.tool_choice:
             request = self._fitted_choice(request)
         if media.has_media(request.messages):

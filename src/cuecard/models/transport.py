@@ -27,6 +27,7 @@ _OWN_AUTHORITIES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
 _clients: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
+_answered: set[str] = set()  # the servers to which a connection may have been kept
 
 
 async def _keep_client(loop: asyncio.AbstractEventLoop) -> _Keeper:
@@ -85,7 +86,7 @@ class Endpoint:
         proof = await self._authorize(str(self.url), body)
         headers = {"content-type": "application/json", **proof, **(headers or {})}
         # A kept connection can be closed just as it is used again. llama.cpp does so often.
-        may_repeat = self.has_answered
+        may_repeat = self.place in _answered
         while True:
             exchange = Exchange(self, timeout)
             try:
@@ -96,6 +97,7 @@ class Endpoint:
                 may_repeat = False
             else:
                 self.has_answered = True
+                _answered.add(self.place)
                 return exchange
 
 
