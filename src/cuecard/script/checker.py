@@ -98,8 +98,8 @@ class _Checker:
             self.statements(topic.after_reasoning, in_hook=True)
             for binding in topic.tools.values():
                 self.binding(binding)
-        for at, text in self.source.skipped.items():
-            self.skipped_block(at, text)
+        for at, block in self.source.skipped.items():
+            self.skipped_block(at, block)
         if self.source.runs:  # or a line that was not understood may be the missing use
             self.unused()
 

@@ -80,7 +80,9 @@ def compile_script(
         script.description,
         sub_agents=[*children, *guests.values()],
         variables={
-            name: _Variable(declared.type, default_of(script, declared))
+            name: _Variable(
+                declared.type, default_of(script, declared), constant=declared.is_constant
+            )
             for name, declared in script.variables.items()
         }
         | _channel_variables(script),

@@ -351,7 +351,7 @@ def bind(node: Expression, script: Script, call: Call | None = None) -> Expressi
                 return node
     if isinstance(node, Reference) and node.namespace == "variables":
         variable = script.variables[node.name]
-        if not (variable.modifier or variable.external or variable.assigned):
+        if variable.is_constant:
             return Constant(default_of(script, variable), node.at)
     if not isinstance(node, Reference) or node.namespace in ("variables", "system_variables"):
         return node

@@ -289,6 +289,7 @@ class Interpreter(Reader):
         arguments = self.inputs(call, self.scope.topic.actions[name].inputs)
         if self.context.explaining:
             self.notes["guessing"] = True
+            await self.context.call_tool(self.scope.actions[name], arguments)  # only lists it
             return None
         key = f"{name} {to_text(arguments)}"
         if key in self._declined:

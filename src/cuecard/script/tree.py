@@ -195,6 +195,10 @@ class Declaration(Struct):
     assigned: bool = False  # the script writes to it; known once the script is checked
 
     @property
+    def is_constant(self) -> bool:
+        return not (self.modifier or self.external or self.assigned)
+
+    @property
     def from_host(self) -> bool:
         return self.external or self.modifier == "linked"
 
