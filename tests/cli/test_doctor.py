@@ -82,3 +82,9 @@ def test_a_wrong_key_ends_it_at_once(cli, server):
     server.default = Fail(401, "Bad key")
     done = cli("doctor")
     assert done.exit_code == 1 and "Check the API key" in done.stderr and len(server.requests) == 1
+
+
+def test_a_model_that_thinks_unasked_is_given_room(cli, server):
+    play = playing()
+    server.default = lambda body: play(body) if body["max_tokens"] > 256 else "<think>Let me"
+    assert cli("doctor").exit_code == 0

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cuecard.models import Model, Profile
     from cuecard.runtime.runner import Runner
 
-SHORT_REPLY, THOUGHTFUL_REPLY = 64, 2000  # limits on output, in tokens
+SHORT_REPLY, ROOMY_REPLY, THOUGHTFUL_REPLY = 64, 256, 2000  # limits on output, in tokens
 ASK_ABOVE = 0.25  # US dollars
 CACHE_SECONDS = 3.0  # a provider may need a moment before an entry can be read
 LEAD = 2  # of six tries, before one placement counts as better than another
@@ -130,7 +130,7 @@ class Doctor:
         self.advice: dict[str, Any] = {}
         self._profile: Profile | None = getattr(model, "profile", None)
         efforts = self._profile.efforts if self._profile else ()
-        self._effort = efforts[0] if len(efforts) > 1 else None  # the cheapest
+        self._effort = next(iter(efforts)) if len(efforts) > 1 else None  # the cheapest
         self._limit = THOUGHTFUL_REPLY if self._effort not in (None, "none") else SHORT_REPLY
         self._has_spoken = self._calls_tools = False
         self._rules = max(cache_rules(model.name).minimum, 1024) * 9 // 8 // TOKENS_PER_RULE
@@ -178,10 +178,13 @@ class Doctor:
         fields.setdefault("model", self.model)
         return Runner(Agent("doctor", instruction, **fields), max_steps=4)
 
-    async def _take(self, runner: "Runner[Any, Any]", messages: Any, **options: Any) -> _Turn:
+    async def _take(
+        self, runner: "Runner[Any, Any]", messages: Any, room: int = 0, **options: Any
+    ) -> _Turn:
+        """One turn. Replies are kept short, unless they need `room` or the model thinks first."""
         from cuecard.models import ModelSettings
 
-        turn, limit = _Turn(), self._limit
+        turn, limit = _Turn(), max(self._limit, room)
         settings = ModelSettings(max_tokens=limit, reasoning=self._effort, retries=2, timeout=120)
         failure = None
         try:
@@ -190,14 +193,11 @@ class Doctor:
         except CuecardError as error:
             failure = error
         self.spent += [event.usage for event in turn.of("usage")]
-        is_all_thought = turn.usage.output >= limit and not turn.text.strip()
-        if (
-            limit == SHORT_REPLY
-            and not self._has_spoken
-            and (turn.of("reasoning") or is_all_thought)
-        ):
+        is_silent = not (self._has_spoken or turn.text.strip())
+        thinks = turn.of("reasoning") or (is_silent and turn.usage.output >= limit)
+        if thinks and limit < THOUGHTFUL_REPLY:
             self._limit = THOUGHTFUL_REPLY
-            return await self._take(runner, messages, **options)
+            return await self._take(runner, messages, room, **options)
         if failure:
             raise failure
         self._has_spoken = True
@@ -220,7 +220,7 @@ class Doctor:
             return f"The code is {code}."
 
         runner = self._runner("You help with orders. Be brief.", tools=[locker_code])
-        turn = await self._take(runner, "What is the locker code for order A-17?")
+        turn = await self._take(runner, "What is the locker code for order A-17?", ROOMY_REPLY)
         self._calls_tools = bool(asked)
         if not asked:
             return False, f"It did not call the tool. It said: {one_line(turn.text, 60)}"
@@ -230,7 +230,9 @@ class Doctor:
 
     async def _typed(self) -> tuple[bool, str]:
         runner = self._runner("Give the details of the parcel.", output_type=Parcel)
-        turn = await self._take(runner, "A parcel of 7 kilograms goes to the city of Oslo.")
+        turn = await self._take(
+            runner, "A parcel of 7 kilograms goes to the city of Oslo.", ROOMY_REPLY
+        )
         (parcel,) = [event.value for event in turn.of("output")]
         if (parcel.city.strip().lower(), parcel.kilograms) != ("oslo", 7):
             return False, f"It has the right form, but not Oslo and 7: {one_line(str(parcel), 60)}"
@@ -263,7 +265,7 @@ class Doctor:
             if usage.cached_share >= 0.5:
                 findings.append(Finding(check, "ok", detail))
             elif is_promised:
-                detail += " A gateway may be dropping the cache marks."
+                detail += " A gateway may drop the cache marks, or only longer prompts are cached."
                 findings.append(Finding(check, "failed", detail))
             else:
                 detail += " This provider may cache only at times, or not report it."
