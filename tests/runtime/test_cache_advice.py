@@ -98,6 +98,7 @@ async def test_a_value_for_each_session_matters_only_ahead_of_shared_text(first)
 
 TOOL = ToolSpec("refund", "Refund.", {}, source=Location("tools.py", 7))
 FIRST = CallRecord(1, Prompt((Section("instruction", "", POLICY),)), CLAUDE, 0, usage=Usage(9000))
+FIRST = replace(FIRST, version="1")
 MISSED = replace(FIRST, head="kept", time=10, usage=Usage(9100, cache_write=9100))
 WITH_TOOL = replace(FIRST.prompt, tools=("refund",), specs=(TOOL,))
 
@@ -128,6 +129,14 @@ def test_a_write_that_was_wasted_counts_at_its_price(long, price):
     usage = replace(MISSED.usage, cache_write_long=long)
     (advice,) = advise([FIRST, replace(MISSED, time=7200, usage=usage)])
     assert advice.cost == pytest.approx(9000 * (price - 0.3) / 1e6)
+
+
+def test_a_session_that_the_first_release_began():
+    old = Prompt((Section("instruction", "a.md:1", f"Hi 1.\n{POLICY}"),))
+    new = Prompt((Template(f"Hi {{n}}.\n{POLICY}", Location("a.md", 4)).render({"n": 2}),))
+    calls = replace(FIRST, prompt=old, version=""), replace(MISSED, prompt=new, head="first")
+    (advice,) = advise(calls)
+    assert (advice.cause, advice.source) == ("changed", Location("a.md", 4))
 
 
 def test_a_request_below_the_minimum():

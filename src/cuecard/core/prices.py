@@ -16,12 +16,13 @@ _SELLERS = {
     "mistral": "mistral",
     "xai": "x-ai",
 }
+_unpriced: set[str] = set()  # looking for an unknown name takes a scan of every model
 
 
 def cost_of(model_name: str, usage: Usage) -> float | None:
     """US dollars for one call; `None` without the extra, or for a model with no known price."""
     prefix, _, model = model_name.partition(":")
-    if prefix not in _SELLERS:
+    if prefix not in _SELLERS or model_name in _unpriced:
         return None
     try:
         import genai_prices
@@ -33,7 +34,10 @@ def cost_of(model_name: str, usage: Usage) -> float | None:
             cache_write_tokens=usage.cache_write - usage.cache_write_long,
         )
         price = genai_prices.calc_price(tokens, model, provider_id=_SELLERS[prefix])
-    except (ImportError, LookupError, ValueError):  # ValueError: counts that do not add up
+    except LookupError:
+        _unpriced.add(model_name)
+        return None
+    except (ImportError, ValueError):  # ValueError: counts that do not add up
         return None
     # A write for the longer lifetime costs twice as much as input, and was counted as input once.
     again = cost_of(model_name, Usage(usage.cache_write_long)) if usage.cache_write_long else 0

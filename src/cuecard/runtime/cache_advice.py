@@ -234,10 +234,11 @@ def _within_session(last: CallRecord, call: CallRecord) -> Iterator[_Miss]:
     missed = lost > _size(last) // 10  # a provider caches in steps, and can hide a tool for free
     if missed and (tools := _changed_tools(last, call)):
         misses.append(_Miss(tools, call))
-    if call.head == "rewritten":
-        misses.append(_rewrite(last, call))
-    elif call.head == "first":
+    restarts = call.head == "first"  # after a summary, or after a call of the first release
+    if restarts and last.version:
         misses.append(_Miss(Advice("history", "The history was summarised."), call))
+    elif call.head == "rewritten" or (restarts and last.prompt.text != call.prompt.text):
+        misses.append(_rewrite(last, call))
     if missed and (pause := _pause(last, call)):
         misses.append(_Miss(pause, call))
     for miss in misses:
@@ -309,7 +310,8 @@ def _differing_rows(old: str, new: str) -> Iterator[int]:
 
 
 def _same(old: Section, new: Section) -> bool:
-    return (old.name, old.source) == (new.name, new.source)
+    comparable = type(old.source) is type(new.source)  # the first release stored places as text
+    return old.name == new.name and (old.source == new.source or not comparable)
 
 
 def _changed_inserts(old: Section, new: Section) -> list[Insert]:
