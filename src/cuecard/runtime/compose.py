@@ -1,7 +1,7 @@
 """Builds the prompt and the tool list of one model call, for a run and for `explain` alike."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 from msgspec import Struct
@@ -64,7 +64,7 @@ async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
                 actor, "instruction", member.instruction, actor.readonly_context()
             ),
             "planning": parts.planning,
-            "tools": _tool_list(offered),
+            "tools": _tool_list(tuple(offered)),
             "skills": parts.skills,
             "memory": _movable(memory, "anywhere"),
         }
@@ -197,7 +197,8 @@ def _movable(sections: Sequence[Section], moves: Literal["late", "anywhere"]) ->
     return [section.__dict__.get(moves, section) for section in sections]
 
 
-def _tool_list(offered: list[Tool]) -> list[Section]:
+@lru_cache(maxsize=64)
+def _tool_list(offered: tuple[Tool, ...]) -> list[Section]:
     """Without those behind a guard, whose coming and going would rewrite the leading message."""
     names = ", ".join([tool.name for tool in offered if not (tool.spec.routes or tool.when)])
     text = f"Use your tools when they help: {names}."

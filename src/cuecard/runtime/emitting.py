@@ -85,9 +85,10 @@ class Outbox:
 
     async def drained(self) -> None:
         """From a watched task: wait until the caller has dealt with all that was posted."""
-        self._drained.append(drained := self.loop.create_future())
-        self.wake()
-        await drained
+        if self.listens:
+            self._drained.append(drained := self.loop.create_future())
+            self.wake()
+            await drained
 
     async def watch(self, work: Coroutine[Any, Any, T], *, finish: bool = False) -> T:
         """Do `work` in a task, and emit its events as they come.

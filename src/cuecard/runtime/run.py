@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -64,6 +63,7 @@ class Run:
             self.extensions.append(Tracing())
         if options.get("call_model") or options.get("call_tool"):
             self.extensions.append(StandIns(options.get("call_model"), options.get("call_tool")))
+        self.version = team.version(self.extensions, options.get("settings"))
         self.replacement: str | None = None  # a system message ahead of the run's messages
         self.suffix: Section | None = None
         self.explaining = False
@@ -88,10 +88,6 @@ class Run:
         return (
             record.current.frame.agent if record.current else record.active or self.team.root.name
         )
-
-    @cached_property
-    def version(self) -> str:
-        return self.team.version(self.extensions, self.options.get("settings"))
 
     def _announce(self, changes: Changes) -> None:
         if changes and self.outbox.listens:
@@ -217,4 +213,6 @@ class Actor:
         if self.caller:
             return await work
         finish, self.run.approved = self.run.approved, False
+        if not (finish or self.run.outbox.listens):
+            return await work
         return await self.run.outbox.watch(work, finish=finish)

@@ -12,7 +12,6 @@ from cuecard.core.messages import AssistantMessage, Message, Todo, Usage
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import to_json
 from cuecard.extensions.base import Extension, ModelCall
-from cuecard.extensions.planning import plan_in
 from cuecard.models.base import Model, Reply, offline
 from cuecard.prompt.config import Deps
 from cuecard.runtime import lifecycle, rehearsal
@@ -229,6 +228,8 @@ class Runner(Generic[Deps, Output]):
         return await self._rehearse(options, [], self.agent.name, text)
 
     async def status(self, session_id: str, *, user_id: str | None = None) -> SessionStatus:
+        from cuecard.extensions.planning import plan_in
+
         key = self._key({"session_id": session_id, "user_id": user_id})
         session = await self.session_service.get_session(**key._asdict())
         stored, messages = (session.progress, session.messages) if session else (b"", ())

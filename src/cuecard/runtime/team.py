@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Text = Template | Section | Callable[[Any], Any]
 _PRESETS = {*MCP_PROMPT_NAMES, *MCP_PROMPT_NAMES.values()}
-_DEFAULT_SETTINGS = msgspec.structs.asdict(ModelSettings())
+_NO_SETTINGS = ModelSettings()
 
 
 class Member:
@@ -38,7 +38,7 @@ class Member:
     def __init__(self, team: "Team", agent: AnyAgent, parent: "Member | None") -> None:
         self.team, self.agent, self.parent, self.name = team, agent, parent, agent.name
         self.lineage: list[Member] = [self, *(parent.lineage if parent else ())]
-        self.settings: ModelSettings = self._inherited("settings") or ModelSettings()
+        self.settings: ModelSettings = self._inherited("settings") or _NO_SETTINGS
         authors = (m.agent for m in self.lineage if m.agent.instruction or m.agent.prompt_manager)
         self.config = _config_of(next(authors, agent))
         text, source = self.config.append, self.config.source
@@ -294,8 +294,10 @@ def _config_of(agent: AnyAgent) -> SystemPromptConfig:
 
 def changed_settings(settings: ModelSettings) -> dict[str, Any]:
     """Those that differ from their defaults."""
+    if settings is _NO_SETTINGS:
+        return {}
     pairs = msgspec.structs.asdict(settings).items()
-    return {name: value for name, value in pairs if value != _DEFAULT_SETTINGS[name]}
+    return {name: value for name, value in pairs if value != getattr(_NO_SETTINGS, name)}
 
 
 def overridden(settings: ModelSettings, by: ModelSettings) -> ModelSettings:
