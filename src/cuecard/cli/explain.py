@@ -14,6 +14,7 @@ from cuecard.cli.draw_prompt import draw_prompt
 from cuecard.cli.options import Options, shared_options
 from cuecard.cli.terminal import echo, inert, print_json
 from cuecard.core.errors import SessionError
+from cuecard.core.offline import PREVIEW, offline
 from cuecard.core.prompts import CallRecord, Prompt
 from cuecard.prompt.changes import CallChanges, review
 from cuecard.prompt.headings import headings
@@ -37,6 +38,7 @@ Calls = list[tuple[CallRecord, CallChanges]]
 @click.option("--graph", is_flag=True, help="Print the agents and their routes as Mermaid.")
 @click.option("--raw", is_flag=True, help="Print only the prompt's text.")
 @shared_options(without=["yes"])
+@offline(PREVIEW, whole_process=True)
 def command(
     file: str | None,
     topic: str | None,

@@ -26,12 +26,14 @@ from cuecard.core.errors import ConfigError
 def command(session_id: str, output: Path | None, app: str | None, options: Options) -> None:
     """Write a session as a scenario, with its replies scripted and its tools mocked."""
     from cuecard.testing.export import export_scenario, find_agent_file
+    from cuecard.testing.replies import offline_unless
     from cuecard.testing.snapshots import write_text
 
     if output and output.exists():
         raise ConfigError(f"{output}: is already there. Name a new file.")
     info, store = replace(options, session=session_id).stored_session(app), options.sessions
-    with redirect_stdout(sys.stderr):  # an agent's Python may print
+    # An agent's Python may print.
+    with redirect_stdout(sys.stderr), offline_unless(live=False, whole_process=True):
         agent = options.agent or asyncio.run(find_agent_file(store, info))
         folder = output and output.parent
         text, warning = asyncio.run(

@@ -7,6 +7,12 @@ from dataclasses import dataclass
 
 from cuecard.core.errors import ConfigError
 
+PREVIEW = (
+    "But explain calls no model, and nor does diff. In a hook, use ctx.run, which does nothing "
+    "here, or test ctx.explaining. At the top of a file, put the call under "
+    '`if __name__ == "__main__":`.'
+)
+
 
 @dataclass(eq=False)
 class _Block:

@@ -15,7 +15,7 @@ from cuecard.testing import roles
 from cuecard.testing.case import Case
 from cuecard.testing.checks import Called, Exchange, PlayedTurn, Problem, check, check_limits, show
 from cuecard.testing.format import Expect, Said, SimulatedUser, Turn, Values, listed
-from cuecard.testing.replies import Replies, StoppedError
+from cuecard.testing.replies import Replies, StoppedError, offline_unless
 from cuecard.testing.results import Failure, Outcome, add_costs
 from cuecard.testing.scoring import function_checks, score
 from cuecard.testing.stand_ins import StandIns
@@ -142,7 +142,8 @@ class Conversation:
         messages = [*map(_as_message, earlier), _as_message(Said(user=text))] if earlier else text
         started = self.clock()
         try:
-            await self._stream(turn, messages, options)
+            with offline_unless(self.replies.mode == "live"):
+                await self._stream(turn, messages, options)
         except StoppedError:
             raise
         except Exception as error:

@@ -1,12 +1,14 @@
 """Where a scenario's model replies come from: its script, or a live model."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, ModelError
 from cuecard.core.messages import ToolCall
+from cuecard.core.offline import offline
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import to_text
 from cuecard.extensions.base import CallModel, ModelCall, ModelStream
@@ -15,6 +17,16 @@ from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import ScriptedCall, Turn, listed
 from cuecard.testing.recorded import check_request, check_turn
 from cuecard.testing.subject import Subject
+
+_OWN_RUNNER = (
+    "A scripted or replayed test calls none. In place of a Runner of its own, a hook or a tool can "
+    "`await ctx.run(agent, ...)`, whose replies then come from 'model:' or the recording. A tool "
+    'can also be mocked. At the top of a file, put the call under `if __name__ == "__main__":`.'
+)
+
+
+def offline_unless(live: bool, *, whole_process: bool = False) -> AbstractContextManager[None]:
+    return nullcontext() if live else offline(_OWN_RUNNER, whole_process=whole_process)
 
 
 class StoppedError(ConfigError):

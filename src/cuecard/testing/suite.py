@@ -3,7 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,12 +15,12 @@ from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.files import place
 from cuecard.loaders import load_agent
 from cuecard.models import Model, resolve_model
-from cuecard.testing import files, snapshots
+from cuecard.testing import files, salesforce, snapshots
 from cuecard.testing.case import Case
 from cuecard.testing.format import Expect, ReplyCheck, listed
 from cuecard.testing.player import Player
 from cuecard.testing.recording import Recorder, Replayer
-from cuecard.testing.replies import Replies, Scripted
+from cuecard.testing.replies import Replies, Scripted, offline_unless
 from cuecard.testing.requirements import check_requirement, org_notes
 from cuecard.testing.results import Coverage, Failure, Outcome, Report, Result
 from cuecard.testing.topics import topic_prompts
@@ -110,7 +111,8 @@ class Suite:
         setup = _Setup(_agent_file(case), actions, file.mock_actions, model)
         if setup not in self._players:
             try:
-                agent = load_agent(setup.agent, actions=actions, mock_actions=file.mock_actions)
+                with offline_unless(self.is_live, whole_process=True):
+                    agent = load_agent(setup.agent, actions=actions, mock_actions=file.mock_actions)
                 player = Player(agent, model, judge=self.judge, user_model=self.user_model)
             except ConfigError as error:
                 if type(error) is not ConfigError:
@@ -126,6 +128,13 @@ class Suite:
         if self.is_live and (named or not all(a.model for a in subject.topics().values())):
             await resolve_model(named).prepare()
 
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        """A turn to run the agent's code."""
+        async with self._slots:
+            with offline_unless(self.is_live, whole_process=True):
+                yield
+
     def _runs(self, case: Case) -> int:
         return (self.repeat if self.is_live else 1) * bool(case.scenario.turns)
 
@@ -139,7 +148,7 @@ class Suite:
 
     async def _run_snapshots(self, case: Case, player: Player, result: Result) -> None:
         agent, scenario = player.subject.agent, case.scenario
-        async with self._slots:
+        async with self._slot():
             topics = await topic_prompts(
                 agent, _agent_file(case), scenario.state, scenario.deps, case.path.parent
             )
@@ -152,7 +161,7 @@ class Suite:
             result.failure = Failure([problem._replace(where=result.file) for problem in problems])
 
     async def _run_scenario(self, case: Case, player: Player, result: Result) -> None:
-        async with self._slots:
+        async with self._slot():
             await player.check(case)
         if self.is_live:
             result.threshold = self.threshold or case.scenario.threshold or 1.0
@@ -168,7 +177,7 @@ class Suite:
                 result.notes.append(f"recorded {place(kept.path)}")
 
     async def _play(self, case: Case, player: Player, replies: Replies) -> Outcome:
-        async with self._slots:
+        async with self._slot():
             try:
                 return await player.play(case, replies=replies)
             finally:
@@ -203,6 +212,10 @@ def _recording(case: Case) -> Path:
 def _note_unchecked(case: Case, result: Result) -> None:
     """Say what only a live model can show, and refuse a scenario that expects nothing else."""
     expects, scripted = [turn.expect for turn in case.scenario.turns], result.mode == "scripted"
+    if scripted and salesforce.is_test(case.path):  # its format has no place for replies
+        raise ConfigError(
+            f"{case.where}: this test needs a model. Run with --live, or once with --record."
+        )
     keys = _LIMITS if scripted else _LIMITS[2:]
     if limits := [key for key in keys if any(getattr(expect, key) for expect in expects)]:
         result.notes.append(f"{', '.join(limits)} not checked, since the model is not live")

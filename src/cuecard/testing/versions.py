@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from cuecard.core.errors import ConfigError, CuecardError
+from cuecard.core.offline import PREVIEW, offline
 from cuecard.loaders import load_agent
 from cuecard.loaders.python import split_reference
 from cuecard.testing.format import Values
@@ -120,10 +121,11 @@ def _in_process(job: _Job, folder: Path | None) -> list[TopicPrompt]:
 def _main() -> None:
     job = msgspec.json.decode(sys.stdin.buffer.read(), type=_Job)
     try:
-        agent = load_agent(job.file)
-        found: object = asyncio.run(
-            topic_prompts(agent, job.file, job.state, job.deps, job.deps_folder)
-        )
+        with offline(PREVIEW, whole_process=True):
+            agent = load_agent(job.file)
+            found: object = asyncio.run(
+                topic_prompts(agent, job.file, job.state, job.deps, job.deps_folder)
+            )
     except CuecardError as failure:
         found = str(failure)
     Path(sys.argv[1]).write_bytes(msgspec.json.encode(found))
