@@ -337,7 +337,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 class _Reader(Reader):
     def __init__(self, model: AnthropicModel, request: Request, binding: Json) -> None:
         super().__init__(model, request)
-        self._binding = binding
+        self.binding = binding
         self._earlier: list[Json] = []  # the blocks from before the reply was paused,
         self._spent = Usage()  # and their tokens
         self._blocks: dict[int, Json] = {}
@@ -412,7 +412,7 @@ class _Reader(Reader):
         return Reply(
             calls=tuple(calls),
             usage=self._usage(),
-            native=order.native("anthropic", self._model, **self._binding),
+            native=order.native("anthropic", self._model, **self.binding),
             truncated=is_cut_off or self._stop in ("max_tokens", "pause_turn"),
         )
 

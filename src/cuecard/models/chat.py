@@ -163,7 +163,7 @@ class ChatModel(OpenAIModel):
 
     def _messages(self, request: Request) -> list[Raw]:
         if self.profile.alternating:
-            request = _alternating(_block_in_question(request))
+            request = _alternating(block_in_question(request))
         return super()._messages(request)
 
     def _tool(self, described: Json, parameters: Json) -> Json:
@@ -223,7 +223,7 @@ def _file(file: media.Media) -> Json:
     return {"type": "file", "file": {"filename": media.file_name(file), "file_data": file.url}}
 
 
-def _block_in_question(request: Request) -> Request:
+def block_in_question(request: Request) -> Request:
     """The user cannot speak right after a tool, so a tagged block joins their latest message."""
     if not request.block or request.messages[-1].text != request.block:
         return request

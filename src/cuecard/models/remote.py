@@ -51,6 +51,7 @@ class Reader(ABC):
 
     finished = False  # the provider has said all that it will
     headers: Mapping[str, str] = {}  # what this one request needs besides the usual
+    binding: Mapping[str, Any] = {}  # what the reply's thinking is bound to
 
     def __init__(self, model: "RemoteModel", request: Request) -> None:
         self.events: list[Event] = []  # not yet passed on
