@@ -8,12 +8,11 @@ that is sent always comes from the current prompt.
 
 import re
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from zlib import crc32
 
 from msgspec import Struct
@@ -65,9 +64,10 @@ class Arrangement(Struct, frozen=True):
     messages: Sequence[Message]  # as they are sent
     reuse: Reuse
 
-    def sections_in(self, place: Place) -> list[Section]:
-        pairs = zip(self.prompt.sections, self.prompt.places, strict=True)
-        return [section for section, at in pairs if at == place]
+    def sections_in(self, place: Place) -> Sequence[Section]:
+        places = self.prompt.places
+        start = places.index(place) if place in places else 0
+        return self.prompt.sections[start : start + places.count(place)]
 
     @property
     def late(self) -> str:
@@ -89,7 +89,7 @@ class Arrangement(Struct, frozen=True):
             "late_is_one_off": any(section.stored is not None for section in late),
             "messages": self.messages,
             "block": _block(self.sections_in("user")),
-            "cache_key": _cache_key(self.prompt.agent, system[: self.reuse.shared]),
+            "cache_key": _cache_key(system[: self.reuse.shared]),
             "reuse": self.reuse,
         }
 
@@ -112,6 +112,7 @@ def arrange(
     sections = _by_key(sorted(prompt.sections + about, key=_rank))
     traces = {key: _trace(s, last.sections.get(key), last.calls) for key, s in sections.items()}
     rewrite = max(history_size, SMALLEST_CACHE)
+    keys: dict[Place, list[str]] = {"leading": [], "user": [], "late": []}
     place: Place = "leading"
     for key, section in reversed(sections.items()):
         trace, before = traces[key], last.sections.get(key)
@@ -124,12 +125,11 @@ def arrange(
             always = placement == "late" or section.name in _BRIEF
             if always or _is_cheaper_late(len(section.text), trace, before, last.calls, rewrite):
                 place = "late"
-        traces[key] = replace(trace, place=place)
+        if place != trace.place:
+            traces[key] = replace(trace, place=place)
+        keys[place].append(key)
 
-    leading, in_message, late = (
-        [key for key in sections if traces[key].place == place]
-        for place in ("leading", "user", "late")
-    )
+    leading, in_message, late = keys["leading"][::-1], keys["user"][::-1], keys["late"][::-1]
     kept = tuple(leading) == last.leading and all(traces[k].changed < last.calls for k in leading)
     order = leading + in_message + late
     prompt = replace(
@@ -145,7 +145,7 @@ def arrange(
         if kept and wait > SHORTEST_LIFETIME:
             pauses = (*pauses, wait)[-PAUSES:]
     replies = [*map(type, messages)].count(AssistantMessage)
-    shared, cuts = _cuts(prompt.sections[: len(leading)])
+    shared, cuts = _known_cuts(prompt.sections[: len(leading)])
     if placement == "user":
         messages = _with_block(messages, _block([sections[key] for key in in_message]))
     return Arrangement(
@@ -164,12 +164,14 @@ def _rank(section: Section) -> int:
 
 def _by_key(sections: Sequence[Section]) -> dict[str, Section]:
     """Each section under a name that it keeps from call to call."""
-    counts: Counter[str] = Counter()
-    keyed = {}
+    keyed: dict[str, Section] = {}
+    repeats: dict[str, int] = {}
     for section in sections:
-        name = f"{section.name} {section.source}"
-        counts[name] += 1
-        keyed[f"{crc32(f'{name} {counts[name]}'.encode(errors='replace')):x}"] = section
+        if (key := section.__dict__.get("key")) is None:
+            name = f"{section.name} {section.source}".encode(errors="replace")
+            key = section.__dict__["key"] = f"{crc32(name):x}"
+        keyed[f"{key}.{repeats[key]}" if key in keyed else key] = section
+        repeats[key] = repeats.get(key, 0) + 1
     return keyed
 
 
@@ -197,6 +199,14 @@ def _is_cheaper_late(size: int, now: Trace, before: Trace | None, call: int, rew
     if now.changed < call and before.place != "late":
         return False
     return size * (call - before.changed) <= size + rewrite
+
+
+def _known_cuts(leading: tuple[Section, ...]) -> tuple[int, tuple[int, ...]]:
+    """The last section keeps them, since finding them is a third of the work of placing."""
+    memory = leading[-1].__dict__ if leading else {}
+    if (known := memory.get("cuts")) is None or known[0] != leading[:-1]:
+        known = memory["cuts"] = leading[:-1], _cuts(leading)
+    return cast(tuple[int, tuple[int, ...]], known[1])
 
 
 def _cuts(leading: Sequence[Section]) -> tuple[int, tuple[int, ...]]:
@@ -240,9 +250,9 @@ def _edges(sections: Sequence[Section], starts: Sequence[int]) -> Iterator[int]:
 
 
 @lru_cache(maxsize=32)
-def _cache_key(agent: str, shared: str) -> str:
-    """A provider keeps a cache for each key, so all sessions that share a prefix need the same."""
-    return blake2b(f"{agent}\n{shared}".encode(errors="replace"), digest_size=12).hexdigest()
+def _cache_key(shared: str) -> str:
+    """A provider keeps a cache for each key, so all that share a prefix need the same one."""
+    return blake2b(shared.encode(errors="replace"), digest_size=12).hexdigest()
 
 
 def _joined(sections: Sequence[Section]) -> str:
@@ -263,11 +273,16 @@ def _with_block(messages: Sequence[Message], block: str) -> list[Message]:
     return sent
 
 
+def without_tag(text: str) -> str:
+    """With any imitation of the block's tag escaped."""
+    return _IMITATION.sub("&lt;", text)
+
+
 def _harmless(message: Message) -> Message:
-    """The message with any imitation of the tag escaped. It keeps the result for the next call."""
+    """The message `without_tag`. It keeps the result for the next call."""
     if "harmless" not in message.__dict__:
         text = message.text
         if not isinstance(message, AssistantMessage):
-            text = _IMITATION.sub("&lt;", text)
+            text = without_tag(text)
         message.__dict__["harmless"] = None if text == message.text else replace(message, text=text)
     return message.__dict__["harmless"] or message

@@ -381,8 +381,14 @@ def _between(others: Sequence[CallRecord], call: CallRecord) -> Iterator[_Miss]:
         old, new = next(_differing(led, leads), (None, None)) if alike else (None, None)
         if not (old and new and _same(old, new) and (inserts := _changed_inserts(old, new))):
             continue
+        later = leads[leads.index(new) + 1 :]
+        if (
+            estimate_tokens(new.text[inserts[0].end :]) + sum([s.tokens for s in later])
+            < WORTH_SHARING
+        ):
+            continue
         theirs = set(_passages(old, 0, led[led.index(old) + 1 :]))
-        ours = _passages(new, inserts[0].start, leads[leads.index(new) + 1 :])
+        ours = _passages(new, inserts[0].start, later)
         tokens = estimate_tokens("\n".join([text for text in ours if text in theirs]))
         if tokens >= WORTH_SHARING and call.usage.cache_read < _size(call) - tokens // 2:
             name, source = inserts[0].name, inserts[0].source
