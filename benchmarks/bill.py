@@ -87,12 +87,17 @@ def report(results: dict[str, Rows]) -> None:
             "Cuecard, value first in the instruction": cheapest(ours, model, "instruction-first"),
             "Cuecard, value last in the instruction": cheapest(ours, model, "instruction"),
             "Cuecard, Agent Script": cheapest(ours, model, "script"),
+            "Cuecard, Agent Script at its best": cheapest(ours, model, "script", "script-late"),
             "Cuecard, `guidance`": cheapest(ours, model, "guidance"),
             "Cuecard, `guidance` at its best": cheapest(ours, model, "auto", "late", "user"),
         }
-        for client in [name for name in FRAMEWORKS if name in results]:
-            # A form that keeps the current value from the model has not done the same work.
-            rows = [row for row in results[client] if not row["tokens"]["stale"]]
+        # A form that keeps the current value from the model has not done the same work.
+        theirs = {
+            client: [row for row in results.get(client, ()) if not row["tokens"]["stale"]]
+            for client in FRAMEWORKS
+        }
+        everyone = [row for rows in theirs.values() for row in rows]
+        for client, rows in {"The cheapest other": everyone, **theirs}.items():
             table[f"{client}, plain"] = cheapest(rows, model, "plain")
             table[f"{client}, best"] = cheapest(rows, model)
         print(f"\n| {model}, US cents |", " | ".join(WORKLOADS), "| all |")

@@ -9,6 +9,7 @@ asks for the provider's longer cache lifetime.
 import asyncio
 import inspect
 import json
+import logging
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from importlib import import_module
@@ -97,7 +98,7 @@ async def main(name: str) -> None:
     for form, model, workload, long in product(forms, MODELS, WORKLOADS, (False, True)):
         if long and (workload != "pauses" or MODELS[model] not in LONG):
             continue  # without pauses the longer lifetime only costs more
-        if form == "script" and workload != "topics":
+        if form.startswith("script") and workload != "topics":
             continue
         sessions = WORKLOADS[workload]
         if client:
@@ -110,4 +111,5 @@ async def main(name: str) -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("cuecard").setLevel(logging.ERROR)  # some forms earn its notice of waste
     asyncio.run(main(sys.argv[1]))

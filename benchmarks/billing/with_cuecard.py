@@ -1,11 +1,12 @@
 """Cuecard, with the value in the instruction, last or first, and in `guidance`.
 
 The first four forms have default settings, and "script" is the topics as an Agent Script file.
-The others choose a placement, and leave out the preset's text, which no other framework sends.
+The others choose a placement. The last three also leave out the preset's text, which no other
+framework sends.
 """
 
-import logging
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 from uuid import uuid4
@@ -17,9 +18,17 @@ from cuecard.models import AnthropicModel, GeminiModel, ResponsesModel
 from . import workloads
 from .workloads import MODELS, POLICY, TOOLS, TOPICS, lookup, now
 
-FORMS = ["instruction", "instruction-first", "guidance", "script", "auto", "late", "user"]
+FORMS = [
+    "instruction",
+    "instruction-first",
+    "guidance",
+    "script",
+    "script-late",
+    "auto",
+    "late",
+    "user",
+]
 DEFAULT_FORMS = FORMS[:4]
-logging.getLogger("cuecard").setLevel(logging.ERROR)  # some forms earn the notice of waste
 _TOPIC = """
 topic {name}:
     description: "The {name} topic."
@@ -65,8 +74,8 @@ class _KeepValue(Extension):
 
 
 def _agent(form, long):
-    if form == "script":
-        return _script()
+    if form.startswith("script"):
+        return replace(_script(), placement="late" if form == "script-late" else None)
     options = {"tools": TOOLS, "settings": ModelSettings(cache="long") if long else None}
     if form.startswith("instruction"):
         text = f"{POLICY}\n{{value}}" if form == "instruction" else f"{{value}}\n{POLICY}"
@@ -79,7 +88,7 @@ def _agent(form, long):
 
 def start(form, name, url, long):
     refuses_late = name in ("claude-sonnet-4-6", "gemini-3.8-flash")
-    if (long and form in DEFAULT_FORMS) or (form == "late" and refuses_late):
+    if (long and form in DEFAULT_FORMS) or (form.endswith("late") and refuses_late):
         return None
     kind, url = {
         "openai": (ResponsesModel, f"{url}/v1"),
@@ -88,14 +97,14 @@ def start(form, name, url, long):
     }[MODELS[name]]
     model = kind(name, base_url=url, api_key="none")
     runner = Runner(
-        _agent(form, long), model=model, extensions=[] if form == "script" else [_KeepValue()]
+        _agent(form, long), model=model, extensions=[] if "script" in form else [_KeepValue()]
     )
 
     def open_session():
         session = uuid4().hex
 
         async def turn(text):
-            state = {} if form == "script" else {"value": now.value}
+            state = {} if "script" in form else {"value": now.value}
             with patch("time.time", lambda: now.time):
                 await runner.run(text, session_id=session, state=state)
 

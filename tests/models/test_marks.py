@@ -3,7 +3,9 @@
 import msgspec
 import pytest
 
+from benchmarks.billing import play, with_cuecard
 from benchmarks.billing.rules import Cache, read_request
+from benchmarks.billing.workloads import WORKLOADS
 from cuecard import Agent, ModelSettings, Runner
 from cuecard.core.caching import HOUR, MINUTE
 
@@ -19,6 +21,12 @@ marking = pytest.mark.parametrize("name", [SOL, SONNET, OLD_SONNET])
 def lookup(key: str) -> str:
     """Look something up."""
     return "row " * 100
+
+
+def billed(tokens):
+    """In tokens at the full price."""
+    extra = {"write": 0.25, "long_write": 1, "read": -0.9}
+    return tokens["input"] + sum(rate * tokens.get(kind, 0) for kind, rate in extra.items())
 
 
 class Account:
@@ -46,9 +54,7 @@ class Account:
     @property
     def share(self):
         """The bill, as a share of what no caching would cost."""
-        tokens = self.cache.tokens
-        extra = 0.25 * tokens["write"] + tokens["long_write"] - 0.9 * tokens["read"]
-        return 1 + extra / tokens["input"]
+        return billed(self.cache.tokens) / self.cache.tokens["input"]
 
 
 @pytest.fixture
@@ -186,3 +192,19 @@ async def test_no_stored_digest_gives_one_off_text_away(provider, where):
     first, again, other = await prefixes("PIN-1"), await prefixes("PIN-1"), await prefixes("PIN-2")
     assert len(first) == 2
     assert all(a != b or a == c for a, b, c in zip(first, again, other, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("model", "form", "workload"),
+    [
+        ("claude-sonnet-5-6", "guidance", "plan"),
+        ("claude-sonnet-4-6", "guidance", "sessions"),
+        ("gpt-6.1-sol", "user", "plan"),
+        ("gemini-3.8-flash", "user", "clock"),
+    ],
+)
+async def test_the_benchmark_s_workloads_cost_little_more_than_they_must(model, form, workload):
+    sessions = WORKLOADS[workload]
+    ours = await play.play(with_cuecard, form, model, sessions)
+    least = min(billed(play.ideal(way, model, sessions, False)) for way in ("appended", "dropped"))
+    assert not ours["stale"] and least <= billed(ours) <= 1.1 * least
