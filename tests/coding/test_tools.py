@@ -192,7 +192,8 @@ def test_what_an_always_covers(root):
 async def test_a_command_gets_a_credential_only_when_the_yes_names_it(root, monkeypatch):
     names = """AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID AWS_SESSION_TOKEN PGPASSWORD
         GOOGLE_APPLICATION_CREDENTIALS AZURE_CLIENT_SECRET DATABASE_URL MYSQL_PWD MONGODB_URI
-        GITHUB_TOKEN npm_config__authToken STRIPE_KEY SENTRY_DSN KUBECONFIG SSH_AUTH_SOCK DB_PASS"""
+        GITHUB_TOKEN npm_config__authToken STRIPE_KEY SENTRY_DSN KUBECONFIG SSH_AUTH_SOCK DB_PASS
+        DBPASS MYSQLPWD MASTERKEY AZURE_STORAGE_SAS SUPABASE_SERVICE_ROLE"""
     secrets = dict.fromkeys(names.split(), "FAKE") | {"CACHE": "redis://:FAKE@127.0.0.1"}
     kept = {"TOKENIZERS_PARALLELISM": "1", "AWS_PROFILE": "x", "GIT_AUTHOR_NAME": "A", "PWD_X": "1"}
     for name, value in (secrets | kept).items():

@@ -203,6 +203,7 @@ from enum import Enum
 
 class Way(Enum):
     CARD = "card"
+    CASH = "cash"
 
 @dataclass
 class Line:
@@ -220,11 +221,11 @@ def refund(order: str, amount: Decimal, day: date, way: Way, lines: list[Line], 
         ("order", 1001, 1002),
         ("amount", 500, 50),
         ("amount", 500.0, 500.5),
-        ("amount", "500", "five hundred"),
+        ("amount", "500", "5"),
         ("day", "2026-01-02", "2026-02-01"),
         ("way", "card", "cash"),
         ("lines", [{"price": 2.5}], [{"price": 2.5, "count": 2}]),
-        ("fee", 3, True),
+        ("fee", 3, 1),
     ],
 )
 def test_an_argument_matches_whatever_its_type(project, name, made, other):
@@ -239,6 +240,38 @@ def test_an_argument_matches_whatever_its_type(project, name, made, other):
 
     assert [status("calls", made), status("not_called", made)] == ["passed", "failed"]
     assert [status("calls", other), status("not_called", other)] == ["failed", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("written", "says"),
+    [
+        ("amount: $500", "'amount': it is a number"),
+        ("fee: true", "it is a whole number"),
+        ("way: CARD", 'it is one of ["card", "cash"]'),
+        ("day: 2 Jan 2026", "it is a date"),
+        ("order: 1.10", "put 1.10 in quotes"),
+        ("order: [1001]", "it is a single value"),
+        ("lines: {price: 2.5}", "it is a list"),
+        ("lines: [{prise: 2.5}]", "its fields are price, count"),
+    ],
+)
+def test_an_argument_that_no_call_can_have_is_an_error(project, written, says):
+    project.write("typed.py", TYPED)
+    project.write("agent.yaml", "tools: typed.py:refund")
+    expect = f"{{not_called: {{name: refund, with: {{{written}}}}}}}"
+    project.write(
+        "a.scenario.yaml", f"agent: agent.yaml\nturns: [{{user: Hi, model: Hi, expect: {expect}}}]"
+    )
+    assert says in project.run().results[0].error
+
+
+def test_some_keys_of_a_mapping_are_enough_to_forbid_a_call(project):
+    project.write("typed.py", "def update(fields: dict): ...")
+    project.write("agent.yaml", "tools: typed.py:update")
+    made = calls("update", fields={"role": "admin", "name": "Ada"})
+    for role, status in (("admin", "failed"), ("owner", "passed")):
+        expect = {"not_called": {"name": "update", "with": {"fields": {"role": role}}}}
+        assert project.result(turn(made, "Done", expect=expect)).status == status
 
 
 def test_a_failure_shows_the_nearest_line_and_not_a_long_prompt(project):

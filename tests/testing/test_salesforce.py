@@ -175,3 +175,9 @@ async def test_a_requirement_covers_the_org_too(write):
     write("a.scenario.yaml", f"agent: a.agent\n{require}".replace("status", "staus"))
     (result,) = (await Suite().run()).results
     assert result.error.startswith("a.scenario.yaml:2: The script has no variable")
+
+
+async def test_offline_and_unrecorded_it_asks_for_a_model(write):
+    write("specs/a.yaml", SPEC)
+    (result,) = (await Suite().run()).results
+    assert "this test needs a model" in result.error and "--record" in result.error

@@ -58,7 +58,8 @@ class Project:
 
     def why_private(self, path: str) -> str | None:
         with suppress(ToolError):  # a path that will be refused needs no yes
-            return why_private(self.locate(path), self.root)
+            self.locate(path)
+            return why_private(self.root / os.path.expanduser(path), self.root)
         return None
 
     def locate(self, path: str) -> Path:

@@ -143,23 +143,31 @@ def as_called(given: Any) -> list[Called]:
     ]
 
 
-def _fits(wanted: Called, call: Called) -> bool:
-    given = wanted.arguments.items()
-    return wanted.name == call.name and all(_means(v, call.arguments.get(k)) for k, v in given)
+def _fits(wanted: Called, call: Called, *, partly: bool = False) -> bool:
+    return wanted.name == call.name and all(
+        _means(item, call.arguments.get(key), partly) for key, item in wanted.arguments.items()
+    )
 
 
-def _means(written: Any, value: Any) -> bool:
-    """Whether YAML stands for an argument, which can be of a type that YAML has no form for."""
+def _means(written: Any, value: Any, partly: bool) -> bool:
+    """Whether YAML stands for an argument, which can be of a type that YAML has no form for.
+
+    With `partly`, some of a mapping's keys are enough, as some of an object's fields always are.
+    """
     if isinstance(written, dict) and isinstance(value, Mapping):
         named = {to_text(key): item for key, item in value.items()}
-        return written.keys() == named.keys() and all(_means(written[k], named[k]) for k in named)
+        has_keys = written.keys() == named.keys() or (partly and written.keys() <= named.keys())
+        return has_keys and all(_means(item, named[key], partly) for key, item in written.items())
     if isinstance(written, dict):  # some fields of an object
         fields = as_json(value)
         return isinstance(fields, dict) and all(
-            _means(item, getattr(value, key, fields.get(key))) for key, item in written.items()
+            _means(item, getattr(value, key, fields.get(key)), partly)
+            for key, item in written.items()
         )
     if isinstance(written, list) and isinstance(value, list | tuple):
-        return len(written) == len(value) and all(map(_means, written, value))
+        return len(written) == len(value) and all(
+            _means(a, b, partly) for a, b in zip(written, value, strict=True)
+        )
     if isinstance(value, str) and isinstance(written, int | float):
         return value == to_text(written)
     if isinstance(written, bool) or (isinstance(value, bool) and not isinstance(written, str)):
@@ -205,7 +213,7 @@ def _calls(expect: Expect, turn: PlayedTurn) -> Iterator[Problem]:
     if expect.calls == [] and not all(call.routes for call in calls):
         yield Problem("expect.calls", "no call", got())
     for one in as_called(expect.not_called):
-        if any(_fits(one, call) for call in calls):
+        if any(_fits(one, call, partly=True) for call in calls):
             yield Problem("expect.not_called", f"no call to {one}", got())
     for name in listed(expect.refused):
         if name not in turn.refused:

@@ -1,12 +1,13 @@
 """Checks a scenario's names against its agent, since a misspelt one could never fail."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from cuecard.core.errors import did_you_mean
 from cuecard.core.state import scope_of
 from cuecard.core.yaml_reader import Node
 from cuecard.script import ScriptAgent
+from cuecard.testing.arguments import Schema, misfit
 from cuecard.testing.case import Case
 from cuecard.testing.checks import as_called
 from cuecard.testing.format import listed
@@ -44,10 +45,18 @@ def check_names(case: Case, subject: Subject) -> None:
             _require(call.name, called, "tool", at)
             for name in call.arguments if call.name in subject.callable else ():
                 _require(name, called[call.name], f"argument of {call.name} called", at)
+                _check_argument(at["with"][name], name, subject.parameters(call.name))
         for index, check in enumerate(listed(turn.expect.prompt)):
             for name in listed(check.withholds):
                 _require(name, called, "tool", expect["prompt"][index]["withholds"])
     document.raise_errors()
+
+
+def _check_argument(node: Node, name: str, schemas: Sequence[Schema]) -> None:
+    """Tools of several agents can share a name."""
+    reasons = [misfit(node, one.get("properties", {}).get(name), one) for one in schemas]
+    if all(reasons):
+        node.error(f"No call can have this as '{name}': {reasons[0]}.")
 
 
 def _keys(node: Node, key: str) -> list[tuple[str, Node]]:

@@ -1,7 +1,7 @@
 """The agent under test: its tools and actions, and what the scenarios reached of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from inspect import getclosurevars, ismodule, unwrap
@@ -81,6 +81,10 @@ class Subject:
             found[tool.name].update(tool.parameters.get("properties", ()))
             found[tool.name].update(tool.action.inputs if isinstance(tool, ActionTool) else ())
         return dict(found)
+
+    def parameters(self, name: str) -> list[Mapping[str, Any]]:
+        """The schema of each tool with this name."""
+        return [tool.parameters for tool in self._all_tools() if tool.name == name]
 
     @cached_property
     def mockable(self) -> dict[str, set[str]]:
