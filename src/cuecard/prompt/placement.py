@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Any, Literal, cast
+from typing import Any, Literal
 from zlib import crc32
 
 from msgspec import Struct
@@ -57,12 +57,22 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     pauses: tuple[float, ...] = ()
 
 
+class Leading(Struct, frozen=True):
+    """The leading message, and how other sessions can share it."""
+
+    text: str
+    shared: int
+    cuts: tuple[int, ...]
+    cache_key: str
+
+
 class Arrangement(Struct, frozen=True):
     prompt: Prompt  # with its sections in the order sent, and their places
     head: Literal["first", "kept", "rewritten"]
     layout: Layout  # for the next call
     messages: Sequence[Message]  # as they are sent
     reuse: Reuse
+    leading: Leading
 
     def sections_in(self, place: Place) -> Sequence[Section]:
         places = self.prompt.places
@@ -81,15 +91,14 @@ class Arrangement(Struct, frozen=True):
     def request_fields(self) -> dict[str, Any]:
         """Keyword arguments for a `Request`."""
         leading, late = self.sections_in("leading"), self.sections_in("late")
-        system = _joined(leading)
         return {
-            "system": system,
+            "system": self.leading.text,
             "system_is_one_off": any(section.stored is not None for section in leading),
             "late": _joined(late),
             "late_is_one_off": any(section.stored is not None for section in late),
             "messages": self.messages,
             "block": _block(self.sections_in("user")),
-            "cache_key": _cache_key(system[: self.reuse.shared]),
+            "cache_key": self.leading.cache_key,
             "reuse": self.reuse,
         }
 
@@ -145,7 +154,7 @@ def arrange(
         if kept and wait > SHORTEST_LIFETIME:
             pauses = (*pauses, wait)[-PAUSES:]
     replies = [*map(type, messages)].count(AssistantMessage)
-    shared, cuts = _known_cuts(prompt.sections[: len(leading)])
+    front = _leading(prompt.sections[: len(leading)])
     if placement == "user":
         messages = _with_block(messages, _block([sections[key] for key in in_message]))
     return Arrangement(
@@ -153,7 +162,10 @@ def arrange(
         "first" if not last.calls else "kept" if kept else "rewritten",
         Layout(last.calls + 1, traces, tuple(leading), now, replies, waits, pauses),
         messages,
-        Reuse(cuts, shared, last.replies if last.calls and kept else None, waits, pauses),
+        Reuse(
+            front.cuts, front.shared, last.replies if last.calls and kept else None, waits, pauses
+        ),
+        front,
     )
 
 
@@ -201,12 +213,10 @@ def _is_cheaper_late(size: int, now: Trace, before: Trace | None, call: int, rew
     return size * (call - before.changed) <= size + rewrite
 
 
-def _known_cuts(leading: tuple[Section, ...]) -> tuple[int, tuple[int, ...]]:
-    """The last section keeps them, since finding them is a third of the work of placing."""
-    memory = leading[-1].__dict__ if leading else {}
-    if (known := memory.get("cuts")) is None or known[0] != leading[:-1]:
-        known = memory["cuts"] = leading[:-1], _cuts(leading)
-    return cast(tuple[int, tuple[int, ...]], known[1])
+@lru_cache(maxsize=32)  # joining and hashing 100 kB on each call took a tenth of a turn's CPU
+def _leading(sections: tuple[Section, ...]) -> Leading:
+    text, (shared, cuts) = _joined(sections), _cuts(sections)
+    return Leading(text, shared, cuts, _cache_key(text[:shared]))
 
 
 def _cuts(leading: Sequence[Section]) -> tuple[int, tuple[int, ...]]:
