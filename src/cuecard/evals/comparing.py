@@ -147,7 +147,7 @@ def _sum_up(job: Job, board: Scoreboard, cells: list[Cell], stopped: str) -> Com
     failures = _provider_failures([runs for cell in cells for runs in board.of(cell).values()])
     if failures:
         notes.append(
-            f"The provider failed in {counted(failures.total(), 'run')}, which neither side counts. "
+            f"Left out {counted(failures.total(), 'run')} in which the provider failed. "
             f"Run the same command again to try only those. {failures.most_common(1)[0][0]}"
         )
     if not any(variant.passed for variant in variants):

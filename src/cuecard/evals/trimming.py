@@ -159,7 +159,7 @@ class _Trimming:
         ]
         if failing := sum([not any(passes) for passes in confirmation.whole.values()]):
             job.notes.append(
-                f"Even the whole prompt fails {counted(failing, 'case')}, which can protect no part."
+                f"No part is protected by the {counted(failing, 'case')} that the prompt fails."
             )
         return Trimmed(
             name=self.label,
