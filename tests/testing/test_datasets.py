@@ -70,7 +70,7 @@ turns: [{user: "{a}", expect: {max_tokens: "{a}"}}]
         ("rows.csv", "question,lable\na,b", "no column 'label'. Did you mean 'lable'?"),
         ("rows.csv", "question,label\na,b\nc, d,e", "rows.csv:3: this row has 3 cells"),
         ("rows.csv", 'question,label\na,b\n"c,d', "rows.csv:3: this is not valid CSV"),
-        ("rows.csv", "question,label\na,b\n,c", "With the row at rows.csv:3"),
+        ("rows.csv", "question,label\na,b\n,c", "row at rows.csv:3, which has no question"),
         ("rows.csv", "question,label,Label\na,b,c", "2 columns called 'label'"),
         ("rows.csv", "id,question,label\n1,a,b\n1,c,d", "the id '1' is also at rows.csv:2"),
         ("rows.csv", "question,label\n", "has no rows"),

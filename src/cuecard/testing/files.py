@@ -22,14 +22,7 @@ from cuecard.testing.datasets import Row, columns_in, fill, read_rows
 from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, listed
 from cuecard.testing.scoring import find_function, function_checks
 
-_FILLED = {
-    "user_id",
-    "state",
-    "mocks",
-    "deps",
-    "history",
-    "turns",
-}  # the keys that a dataset's rows fill
+_FILLED = {"user_id", "state", "mocks", "deps", "history", "turns"}  # by a dataset's rows
 _VENDORED = {"node_modules", "bower_components", "site-packages", "vendor", "vendored", "_vendor"}
 _VENDORED |= {"third_party", "third-party", "thirdparty"}
 _LOOKS_AROUND = re.compile(r"\$|\\[ZzbB]|\(\?[!<=]")
@@ -142,9 +135,10 @@ def _cases(head: Case) -> Iterator[Case]:
                 _find_functions(turn.expect, node["turns"][index], head.path.parent, functions)
         if found := document.diagnostics[reported:]:
             if row:
+                empty = ", ".join([name for name, cell in row.values.items() if cell in ("", None)])
+                lead = f"With the row at {row.where}" + f", which has no {empty}" * bool(empty)
                 document.diagnostics[reported:] = [
-                    replace(one, message=f"With the row at {row.where}: {one.message}")
-                    for one in found
+                    replace(one, message=f"{lead}: {one.message}") for one in found
                 ]
             return
         scenario = replace(

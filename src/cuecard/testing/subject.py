@@ -33,10 +33,24 @@ def mock_names(tool: Tool) -> Sequence[str]:
     return () if isinstance(tool, BindingTool) or tool.target else [tool.name]
 
 
+def named_models(agents: Mapping[str, Agent]) -> dict[str, str]:
+    """The model that each agent names or inherits. What the environment says is left out."""
+    named: dict[str, str] = {}
+    for name, agent in agents.items():  # each comes after the one above it
+        if agent.model:
+            named[name] = agent.model if isinstance(agent.model, str) else agent.model.name
+        targets = [getattr(tool, "target", tool) for tool in agent.tools]
+        for below in [*agent.sub_agents, *targets] if name in named else ():
+            if isinstance(below, Agent):
+                named.setdefault(below.name, named[name])
+    return named
+
+
 class Subject:
     def __init__(self, agent: Agent) -> None:
         self._runner = Runner(agent, user_id=USER, model=ScriptedModel())  # which needs no key
         self.agent, self.agents = agent, self._runner.agents
+        self.models = named_models(self.agents)
         self.variables = {name for one in self.agents.values() for name in one.variables}
         self.tools: dict[str, list[Tool]] = {}  # by agent
         self.reached: set[CoverageItem] = set()
@@ -59,19 +73,6 @@ class Subject:
             for hooks in [getattr(agent, key) for key in _HOOKS]:
                 for hook in hooks if isinstance(hooks, list | tuple) else [hooks]:
                     yield from _tools_in_reach(hook)
-
-    @cached_property
-    def models(self) -> dict[str, str]:
-        """The model that each agent names, or inherits from one that does."""
-        named: dict[str, str] = {}
-        for name, agent in self.agents.items():  # each comes after the one above it
-            if agent.model:
-                named[name] = agent.model if isinstance(agent.model, str) else agent.model.name
-            targets = [getattr(tool, "target", tool) for tool in agent.tools]
-            for below in [*agent.sub_agents, *targets] if name in named else ():
-                if isinstance(below, Agent):
-                    named.setdefault(below.name, named[name])
-        return named
 
     @cached_property
     def callable(self) -> dict[str, set[str]]:

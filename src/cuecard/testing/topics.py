@@ -14,18 +14,16 @@ from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.messages import ToolSpec
 from cuecard.core.prompts import Prompt, Section
 from cuecard.loaders.deps import load_deps
-from cuecard.models.base import Model
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.prompt.contents import model_sections, schema_sections, tool_section
 from cuecard.prompt.literals import located, with_lines
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, AnyAgent
+from cuecard.runtime.agent import AnyAgent
 from cuecard.runtime.runner import PHASES, Runner
 from cuecard.script import ScriptAgent
 from cuecard.testing.format import Values
 from cuecard.testing.scripted import ScriptedModel
-
-_USER = "tester"
+from cuecard.testing.subject import USER, named_models
 
 
 class TopicPrompt(Struct, frozen=True):
@@ -53,13 +51,13 @@ async def topic_prompts(
     deps_folder: str | os.PathLike[str] = "",
 ) -> list[TopicPrompt]:
     """For `agent`, which `file` holds. `deps` is as `load_deps` takes it."""
-    runner = Runner(agent, user_id=_USER, model=ScriptedModel())  # which needs no key
+    runner = Runner(agent, user_id=USER, model=ScriptedModel())  # which needs no key
     given: dict[str, Any] = {
         "state": _completed(runner, state),
         "deps": await load_deps(deps, runner, deps_folder),
     }
     folder, found = Path(os.path.abspath(file)).parent, []
-    models = _models(runner)
+    models = named_models(runner.agents)
     for name, topic in runner.agents.items():
         if topic.entry:  # it calls no model
             continue
@@ -93,21 +91,6 @@ def _portable(sections: tuple[Section, ...], folder: Path) -> tuple[Section, ...
     )
 
 
-def _models(runner: Runner[Any, Any]) -> dict[str, str]:
-    """The model that each agent names or inherits. What the environment says is left out."""
-    models: dict[str, str] = {}
-    for name, agent in runner.agents.items():
-        models[name] = _name(agent.model) or models.get(name, "")
-        for below in [*agent.sub_agents, *[getattr(t, "target", t) for t in agent.tools]]:
-            if isinstance(below, Agent):
-                models.setdefault(below.name, models[name])
-    return models
-
-
-def _name(model: str | Model | None) -> str:
-    return model.name if isinstance(model, Model) else model or ""
-
-
 def _unsent(agent: AnyAgent) -> Iterator[Section]:
     """What only some states or turns would show, so that an edit to it is never missed."""
     if isinstance(agent, ScriptAgent):
@@ -119,8 +102,9 @@ def _unsent(agent: AnyAgent) -> Iterator[Section]:
                 yield Section("placeholder", insert.source, insert.name)
     later = [*Skills(agent.skills).bodies(), *Rules(agent.rules).conditional()]
     yield from (replace(section, name=f"{section.name}_when_loaded") for section in later)
-    if agent.fallback_model:
-        yield Section("fallback_model", agent.source, _name(agent.fallback_model))
+    if model := agent.fallback_model:
+        name = model if isinstance(model, str) else model.name
+        yield Section("fallback_model", agent.source, name)
     if agent.placement not in (None, "auto"):
         yield Section("placement", agent.source, agent.placement)
 
