@@ -46,6 +46,7 @@ agent = Agent(
 )
 assert_type(agent, Agent[Bank, Advice])
 runner = Runner(agent)
+plain = Agent("assistant", "Be brief.")
 Agent("bank", other_deps, deps_type=Bank)  # wrong
 Agent("bank", deps_type=Bank, output_type=Advice, check_answer=check_text)  # wrong
 

@@ -23,7 +23,7 @@ from cuecard import (
 )
 from cuecard.core import errors
 from cuecard.core.facts import Draft, Ending, InnerCall, Routing
-from cuecard.core.messages import ToolCall, Usage
+from cuecard.core.messages import Attachment, ToolCall, Usage
 from cuecard.models import Reply
 from cuecard.sessions import open_store
 from cuecard.testing import ScriptedModel, call
@@ -449,3 +449,112 @@ async def test_the_version_follows_what_was_written_and_not_the_values():
     for name in ("Ada", "Bo"):
         [made] = of_type(await collect(runner, state={"name": name}, trace=True), "call")
         assert made.record.version == versions[0]
+
+
+def no_poems(ctx, text):
+    return "No poems." if "poem" in text else None
+
+
+@pytest.mark.parametrize("entry", [None, "b"])
+async def test_a_sub_agents_check_runs_before_the_turn_reaches_it(entry):
+    agent = Agent("a", sub_agents=[Agent("b", check_input=no_poems)], entry=entry)
+    assert await scripted(agent, call("transfer_to_b"))[0].run("A poem") == "No poems."
+
+
+async def test_nothing_gets_past_a_check_beside_the_message_or_in_its_files():
+    runner, model = scripted(Agent("a", check_input=no_poems), "ok")
+    messages = [{"role": "user", "content": text} for text in ("A poem", "See above")]
+    assert answer(await collect(runner, messages, files=[Attachment("ode", "O!")])) == "No poems."
+    await collect(runner)
+    assert "ode" not in told(model.requests[0]).replace("code", "")
+
+
+async def test_a_message_whose_check_was_cancelled_is_never_seen():
+    async def check(ctx, text):
+        await asyncio.sleep(60 * (text == "Unchecked"))
+
+    runner, model = scripted(Agent("a", check_input=check), "ok")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(runner.run("Unchecked", session_id="s"), 0.01)
+    await collect(runner)
+    assert [message.text for message in model.requests[0].messages] == ["Hi"]
+
+
+@pytest.mark.parametrize(("key", "charges"), [("k", 1), (None, 2)])
+async def test_a_request_that_is_sent_again_after_its_hook_ran_is_seen_once(key, charges):
+    charged = []
+    charge = tool(lambda: charged.append(1), name="charge")
+    agent = Agent("a", before_reasoning=lambda ctx: ctx.call_tool(charge))
+    runner, model = scripted(agent, errors.ModelError("down"), "ok")
+    with pytest.raises(errors.ModelError):
+        await collect(runner, idempotency_key=key)
+    await collect(runner, idempotency_key=key)
+    assert ([m.text for m in model.requests[1].messages], len(charged)) == (["Hi"], charges)
+
+
+async def test_explain_goes_on_past_a_hook_that_needs_a_childs_answer():
+    async def research(ctx):
+        ctx.state["why"] = (await ctx.run(Agent("judge", output_type=Grade), "Well?")).why
+
+    prompt = await Runner(Agent("a", "Write.", before_reasoning=research)).explain()
+    assert (prompt.text.endswith("Write."), prompt.skipped) == (True, ("judge",))
+
+
+@pytest.mark.parametrize("way", ["ask_b", "fan_out"])
+async def test_a_sequential_tool_runs_alone_among_agents_side_by_side(way):
+    log = []
+
+    @tool(sequential=True)
+    async def edit():
+        log.append("in")
+        await asyncio.sleep(0.002)
+        log.append("out")
+
+    @tool(sequential=True)
+    async def fan_out(ctx):
+        await asyncio.gather(*[ctx.run(worker, "Go") for _ in "ab"])
+
+    def work(request):
+        return "ok" if results(request.messages) else call("edit")
+
+    worker = Agent("b", tools=[edit], model=ScriptedModel([work] * 4))
+    lead = ScriptedModel([[call(way)] * (2 if way == "ask_b" else 1), "ok"])
+    await Runner(Agent("a", tools=[worker, fan_out], model=lead)).run("Hi")
+    assert log == ["in", "out"] * 2
+
+
+async def test_a_delegates_or_a_childs_error_does_not_carry_the_suffix_away(caplog):
+    async def consult(ctx):
+        await ctx.run(Agent("child"), "Well?")
+
+    error = errors.ContextOverflowError("Too long: SUFFIXTEXT")
+    agent = Agent("a", tools=[Agent("b"), consult])
+    runner, _ = scripted(agent, call("ask_b"), error, call("consult"), error, "ok")
+    await collect(runner, suffix="SUFFIXTEXT")
+    assert "ContextOverflowError" in caplog.text
+    assert "SUFFIXTEXT" not in repr(((await stored(runner)).messages, caplog.text))
+
+
+async def test_a_delegates_transfer_does_not_change_who_keeps_the_session():
+    helper = Agent("b", sub_agents=[Agent("c")])
+    steps = call("ask_b"), call("transfer_to_c"), errors.ModelError("down")
+    runner, _ = scripted(Agent("a", tools=[helper]), *steps)
+    with pytest.raises(errors.ModelError):
+        await collect(runner)
+    assert (await runner.status("s")).active_agent is None
+
+
+@pytest.mark.parametrize("key", ["note", "temp:note"])
+async def test_feedback_does_not_follow_a_transfer(key):
+    def check(ctx, text):
+        return Retry(ctx.state[key])
+
+    agent = Agent("a", sub_agents=[Agent("b", "B")], check_answer=check)
+    runner, model = scripted(agent, "bad", call("transfer_to_b"), "ok")
+    await collect(runner, state={key: "FEEDBACK"})
+    assert ["FEEDBACK" in told(request) for request in model.requests] == [False, True, False]
+
+
+async def test_explain_takes_files_without_a_message():
+    prompt = await Runner(Agent("a")).explain(files=[Attachment("notes", "Hello")])
+    assert '["notes"]' in prompt.text

@@ -1,10 +1,21 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import pydantic
 import pytest
 from msgspec.structs import replace
 
-from cuecard import Agent, Extension, ModelSettings, NotYet, Retry, Runner, SystemPromptConfig, tool
+from cuecard import (
+    Agent,
+    Extension,
+    ModelSettings,
+    NotYet,
+    Retry,
+    Runner,
+    Section,
+    SystemPromptConfig,
+    tool,
+)
 from cuecard.core.errors import ConfigError, ModelUnavailableError
 from cuecard.extensions.fallback import Fallback
 from cuecard.extensions.planning import Planning
@@ -169,3 +180,48 @@ async def test_explain_names_what_its_hooks_would_have_run():
         return f"{await ctx.call_tool(PING)} {await ctx.run(Agent('clerk'), 'Hi')}"
 
     assert (await Runner(Agent("a", guidance=guidance)).explain()).skipped == ("ping", "clerk")
+
+
+async def test_text_that_an_extension_holds_back_is_not_doubled_by_a_retry():
+    class Flaky(Puppet):
+        async def stream(self, request):
+            yield "Hello"
+            raise ModelUnavailableError("down", 0)
+
+    class Filter(Extension):
+        async def wrap_model(self, ctx, call, proceed):
+            for piece in [piece async for piece in proceed(call)]:
+                yield piece
+
+    runner = Runner(Agent("a", extensions=[Filter()]), model=Flaky())
+    with pytest.raises(ModelUnavailableError):
+        await collect(runner)
+    assert len(await runner.session_service.get_calls(app_name="a", session_id="s")) == 1
+
+
+async def test_a_wrapper_can_ask_for_a_yes_and_add_one_off_text():
+    class Telling(Extension):
+        async def wrap_model(self, ctx, call, proceed):
+            added = Section("pin", "here", f"{await ctx.call_tool(PING)} {ctx.state['temp:pin']}")
+            prompt = replace(call.prompt, sections=(*call.prompt.sections, added))
+            async for piece in proceed(replace(call, prompt=prompt)):
+                yield piece
+
+    runner, model = scripted(Agent("a", extensions=[Telling()]), "ok", approve=lambda _: True)
+    await collect(runner, state={"temp:pin": 4711})
+    assert told(model.requests[0]).endswith("pong 4711")
+    assert "4711" not in (await runner.explain(session_id="s", turn=1)).text
+
+
+async def test_a_stored_value_whose_type_was_edited_begins_afresh():
+    class Trip(pydantic.BaseModel):
+        seat: str = ""
+
+    def hook(kind):
+        return Agent("a", before_reasoning=lambda ctx: seen.append(ctx.stored("trip", kind)))
+
+    seen, store = [], open_store("memory")
+    for kind in (Trip, Trip, list[int]):
+        events = await collect(scripted(hook(kind), "ok", session_service=store)[0])
+    assert seen == [Trip(), Trip(), []]
+    assert [notice.code for notice in of_type(events, "notice")] == ["stored_value"]

@@ -130,3 +130,29 @@ async def test_every_past_call_is_recalled_as_it_was_sent():
             assert (again.system, again.late) == (request.system, request.late)
             assert (again.messages, again.offered) == (request.messages, request.offered)
     assert await stored(runner) == before
+
+
+async def test_many_refused_results_are_all_withheld():
+    def reply(request):
+        if any("BAD" in message.text for message in request.messages):
+            return ContentRefusedError("filtered")
+        return [call("page")] * 9 if len(request.messages) == 1 else "ok"
+
+    assert await scripted(Agent("a", tools=[page]), *[reply] * 99)[0].run("Hi") == "ok"
+
+
+@pytest.mark.parametrize("refused", ["word7", "Summary"])
+async def test_a_summary_leaves_out_what_is_refused_or_is_itself_withheld(refused):
+    banned = "nothing yet"
+
+    def reply(request):
+        if any(banned in message.text.removeprefix("[Summary") for message in request.messages):
+            return ContentRefusedError("filtered")
+        return "Summary" if "Write a summary" in request.system else "ok"
+
+    runner, model = scripted(Agent("a"), *[reply] * 999)
+    for number in range(20):
+        if number == 10:
+            banned, model.context_window = refused, 2000
+        assert await runner.run(f"word{number} " * 100, session_id="s") == "ok"
+    assert model.requests[-1].messages[0].text.startswith("[Summary")

@@ -4,6 +4,7 @@ import asyncio
 import random
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from zlib import crc32
@@ -15,6 +16,7 @@ from cuecard import (
     Agent,
     ApprovalRequiredError,
     Denial,
+    Extension,
     Model,
     ModelSettings,
     Retry,
@@ -28,7 +30,7 @@ from cuecard.core.messages import ToolCall, Usage
 from cuecard.models import Reply
 from cuecard.sessions import open_store
 from cuecard.testing import call
-from tests.runtime.helpers import collect, facts, results, scripted, stored
+from tests.runtime.helpers import Puppet, collect, facts, results, scripted, stored
 
 
 @dataclass
@@ -314,3 +316,135 @@ async def test_one_off_feedback_and_arguments_reach_no_store(tmp_path):
     await collect(runner, state={"temp:pin": "PIN-4711"})
     assert "PIN-4711" in model.requests[1].system
     assert not [f for f in tmp_path.iterdir() if f.is_file() and b"PIN-4711" in f.read_bytes()]
+
+
+@tool
+async def note(text: str, ctx):
+    ctx.deps.append(text)
+    await asyncio.sleep(0.002 * (text == "slow") + 60 * (text == "stuck"))
+    return [text]
+
+
+@tool(confirm=True)
+async def charge(ctx, what=""):
+    ctx.deps.append(f"charge {what}")
+
+
+async def changes_a_result(ctx):
+    (items := await ctx.call_tool(note, {"text": "tea"})).append("postage")
+    await ctx.call_tool(charge, {"what": items})
+
+
+async def catches_everything(ctx):
+    failed = await asyncio.gather(ctx.call_tool(charge), return_exceptions=True)
+    ctx.state["n"] += 1
+    await ctx.call_tool(note, {"text": f"{failed}"})
+
+
+async def unlocks_finally(ctx):
+    try:
+        await ctx.call_tool(charge)
+    finally:
+        await ctx.call_tool(note, {"text": "unlock"})
+
+
+async def has_workers(ctx):
+    waiting, done = ["slow", "b", "c", "d"], {}
+
+    async def work():
+        while waiting:
+            done[text] = await ctx.call_tool(note, {"text": (text := waiting.pop(0))})
+
+    await asyncio.gather(work(), work())
+    await ctx.call_tool(charge)
+    return sorted(done.items())
+
+
+async def has_a_task_group(ctx):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(ctx.call_tool(note, {"text": "slow"}))
+        group.create_task(ctx.call_tool(charge))
+
+
+async def gives_up_on_a_step(ctx):
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await ctx.call_tool(note, {"text": "stuck"})
+    await ctx.call_tool(charge)
+
+
+async def confirms_twice(ctx):
+    await ctx.call_tool(tool(changes_a_result, confirm=True))
+
+
+class Counting(Extension):
+    async def wrap_tool(self, ctx, tool, arguments, proceed):
+        (seen := ctx.stored("seen", list[str])).append(tool.name)
+        result = await proceed(tool, arguments, ctx)
+        seen.append("over")
+        return result if ctx.parent_call_id else [result, sorted(seen)]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        changes_a_result,
+        catches_everything,
+        unlocks_finally,
+        has_workers,
+        has_a_task_group,
+        gives_up_on_a_step,
+        confirms_twice,
+    ],
+)
+async def test_ordinary_python_around_a_pause(job):
+    async def outcome(by_callback):
+        effects, asked = [], []
+        approve = (lambda event: not asked.append(event.name)) if by_callback else None
+        agent = Agent("a", tools=[tool(job, name="job")], extensions=[Counting()])
+        runner = Runner(agent, model=Puppet(), approve=approve)
+        options = {"messages": "/job", "state": {"n": 0}}
+        while True:
+            try:
+                said = await runner.run(session_id="s", deps=effects, **options)
+                return said, sorted(effects), asked, (await stored(runner)).state
+            except ApprovalRequiredError as paused:
+                asked.append(paused.approval.name)
+                options = {"approvals": {paused.approval.call_id: True}}
+
+    expected = await outcome(by_callback=True)
+    assert "Error" not in expected[0] and expected[2]
+    assert await outcome(by_callback=False) == expected
+
+
+async def test_a_paused_hook_stores_no_one_off_value_and_gets_it_back(tmp_path):
+    async def before(ctx):
+        [text] = await ctx.call_tool(note, {"text": f"key {ctx.state['temp:key']}"})
+        await ctx.call_tool(charge, {"what": text})
+
+    store, effects = open_store(str(tmp_path / "s.db")), []
+    runner, _ = scripted(Agent("a", before_reasoning=before), "ok", session_service=store)
+    given = {"state": {"temp:key": "KEY-4711"}, "deps": effects}
+    approvals = {(await collect(runner, **given))[-1].call_id: True}
+    await collect(runner, None, approvals=approvals, **given)
+    assert effects == ["key KEY-4711", "charge key KEY-4711"]
+    assert not [f for f in tmp_path.iterdir() if f.is_file() and b"KEY-4711" in f.read_bytes()]
+
+
+async def test_a_persons_time_does_not_count_against_the_tool_that_waits():
+    def slowly(_):
+        clock = asyncio.get_running_loop()
+        clock.time = lambda real=clock.time: real() + 3600
+        return asyncio.sleep(0.001, True)
+
+    agent = Agent("a", tools=[tool(unlocks_finally, name="job")])
+    turn = await Runner(agent, model=Puppet(), approve=slowly).run_turn("/job", deps=[])
+    assert results(turn.messages) == [("job", "done")]
+
+
+async def test_a_system_message_holds_after_a_pause():
+    runner, model = scripted(Agent("a", "Own.", tools=[pay]), call("pay"), "ok")
+    await approve_all(
+        runner, [{"role": "system", "content": "Given."}, {"role": "user", "content": "Hi"}]
+    )
+    assert [request.system for request in model.requests] == ["Given."] * 2

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cuecard import Agent, Runner, Variable, tool
+from cuecard import Agent, Runner, ToolError, Variable, tool
 from cuecard.core.errors import SessionError, StateConflictError
 from cuecard.core.facts import StateChange
 from cuecard.runtime.state import merge
@@ -327,3 +327,85 @@ async def test_an_open_session_sees_a_constants_new_default_and_keeps_a_variable
         runner, model = scripted(agent, "ok", session_service=store)
         await collect(runner)
     assert model.requests[0].system.endswith("2 1")
+
+
+async def test_a_sibling_cannot_file_a_result_whose_write_is_yet_to_be_refused(stores):
+    barrier = asyncio.Barrier(10)
+
+    async def spend(ctx):
+        ctx.state["app:credit"] = ctx.session.state["app:credit"] - 100
+        await barrier.wait()
+
+    async def look():
+        await barrier.wait()
+
+    await stores[0].save_shared_state(app_name="a", changes={"app:credit": b"100"})
+    agent, steps = Agent("a", tools=[spend, look]), ([call("spend"), call("look")], "ok")
+    runners = [scripted(agent, *steps, session_service=stores[n % 2])[0] for n in range(5)]
+    turns = await asyncio.gather(*[runner.run_turn("Hi") for runner in runners])
+    assert sorted(turn.messages[2].status for turn in turns) == ["done", *["failed"] * 4]
+
+
+async def test_an_update_that_refuses_changes_nothing_and_sees_the_latest_value(stores):
+    def take(seats):
+        seats.append("me")
+        if len(seats) > 1:
+            raise ToolError("Full.")
+        return seats
+
+    async def book(ctx):
+        with pytest.raises(ToolError):
+            await ctx.update("app:seats", take)
+        assert ctx.state["app:seats"] == ["you"]
+        await stores[1].save_shared_state(app_name="a", changes={"app:seats": b"[]"})
+        return await ctx.update("app:seats", take)
+
+    runner = Runner(Agent("a", tools=[book]), model=Puppet(), session_service=stores[0])
+    assert await runner.run("/book", state={"app:seats": ["you"]}) == '["me"]'
+
+
+async def test_calls_that_one_tool_makes_side_by_side_conflict_too():
+    barrier = asyncio.Barrier(3)
+
+    async def spend(ctx):
+        credit = ctx.state["credit"]
+        await barrier.wait()
+        ctx.state["credit"] = credit - 100
+        return "paid"
+
+    async def job(ctx):
+        calls = [ctx.call_tool(tool(spend)) for _ in range(3)]
+        return (await asyncio.gather(*calls, return_exceptions=True)).count("paid")
+
+    assert (
+        await Runner(Agent("a", tools=[job]), model=Puppet()).run("/job", state={"credit": 100})
+        == "1"
+    )
+
+
+async def test_appends_that_alternate_are_all_kept():
+    async def log(who: str, ctx):
+        for n in range(3):
+            ctx.state["log"] = [*ctx.state.get("log", []), f"{who}{n}"]
+            await asyncio.sleep(0)
+
+    runner, _ = scripted(Agent("a", tools=[log]), [call("log", who=who) for who in "ab"], "ok")
+    await collect(runner)
+    assert (await stored(runner)).state == {"log": ["a0", "b0", "a1", "b1", "a2", "b2"]}
+
+
+async def test_a_call_that_loses_takes_back_what_a_sibling_has_stored_for_it(stores):
+    async def buy(ctx):
+        ctx.state["app:credit"] -= 100
+        ctx.state["cart"].append("paid item")
+        while "free item" not in (await stored(runner)).state["cart"]:
+            await asyncio.sleep(0)
+        await stores[1].save_shared_state(app_name="a", changes={"app:credit": b"0"})
+
+    async def gift(ctx):
+        ctx.state["cart"].append("free item")
+
+    agent = Agent("a", tools=[buy, gift])
+    runner, _ = scripted(agent, [call("buy"), call("gift")], "ok", session_service=stores[0])
+    await collect(runner, state={"app:credit": 100, "cart": []})
+    assert (await stored(runner)).state == {"app:credit": 0, "cart": ["free item"]}

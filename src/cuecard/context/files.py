@@ -104,7 +104,8 @@ def mentions(context: ToolContext) -> list[str]:
 
 
 def _messages(context: ToolContext) -> list[UserMessage]:
-    return [m for m in context.session.messages if type(m) is UserMessage and not m.branch]
+    numbered, omitted = enumerate(context.session.messages), context.session.omitted
+    return [m for i, m in numbered if type(m) is UserMessage and not m.branch and i not in omitted]
 
 
 def _versions(context: ToolContext) -> tuple[Attachment, ...]:

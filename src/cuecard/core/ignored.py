@@ -30,7 +30,7 @@ class Ignored:
 
     def __init__(self, root: Path) -> None:
         top = next((above for above in (root, *root.parents) if (above / ".git").exists()), root)
-        shared = [_users_ignore_file(Path.home()), top / ".git/info/exclude", top / ".gitignore"]
+        shared = [_users_ignore_file(Path.home()), _exclude_file(top), top / ".gitignore"]
         self._patterns: dict[Path, list[_Pattern] | None] = {top: _read(top, *shared)}
         if self._patterns_in(root) is None:  # whoever works in an ignored folder means its files
             self._patterns = {root: _read(root, root / ".gitignore")}
@@ -49,9 +49,19 @@ class Ignored:
         """None if the folder is ignored itself."""
         if folder not in self._patterns:
             above = None if self(folder, True) else self._patterns_in(folder.parent)
-            own = folder / ".gitignore"
-            self._patterns[folder] = None if above is None else above + _read(folder, own)
+            own = _exclude_file(folder), folder / ".gitignore"
+            self._patterns[folder] = None if above is None else above + _read(folder, *own)
         return self._patterns[folder]
+
+
+def _exclude_file(folder: Path) -> Path:
+    """In a worktree or a submodule, `.git` is a file that says where the repository is."""
+    git = folder / ".git"
+    with suppress(OSError, ValueError):
+        if git.is_file():
+            git = folder / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
+            git /= os.fsdecode((git / "commondir").read_bytes()).strip()
+    return git / "info/exclude"
 
 
 def _read(folder: Path, *files: Path) -> list[_Pattern]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from cuecard.core.ignored import Ignored
 
 IGNORED = "ignored by git"
+_CREDENTIALS = "a usual place for credentials"
 
 
 def _ending(*names: str) -> Callable[[str], object]:
@@ -50,7 +51,10 @@ class PrivateFiles:
     def why(self, path: str | os.PathLike[str]) -> str | None:
         """Why what `path` leads to needs a yes, in words that follow "it is". None if not."""
         target = Path(os.path.realpath(path))
-        return self.why_real(target, os.path.isdir(target))
+        is_folder, name = os.path.isdir(target), f"/{Path(path).name}"
+        if not is_folder and _is_credentials(name) and not _is_sample(name):
+            return _CREDENTIALS  # such as a .env that is a link to a file of any name
+        return self.why_real(target, is_folder)
 
     def why_real(self, target: Path, is_folder: bool) -> str | None:
         """The same for a path that holds no link, without a look at the disk."""
@@ -61,7 +65,7 @@ class PrivateFiles:
         if _is_in_credentials(name) or (
             not is_folder and _is_credentials(end) and not _is_sample(end)
         ):
-            return "a usual place for credentials"
+            return _CREDENTIALS
         if name.startswith(self._inside) and target.name and self._ignored(target, is_folder):
             return None if _is_instruction(name) else IGNORED
         return None

@@ -61,7 +61,7 @@ class Plan(Struct, omit_defaults=True):
 
 
 class Planning(Extension):
-    """With `read_first`, tools that are `read_only` may be used before there is a plan."""
+    """With `read_first`, tools that are `read_only`, and an answer from them, need no plan."""
 
     def __init__(self, *, read_first: bool = False) -> None:
         self._read_first = read_first
@@ -76,7 +76,7 @@ class Planning(Extension):
             parts.hidden.add(TOOL_NAME)
             return
         plan.planned, plan.looked = plan.current, False
-        parts.quiet |= plan.owed_for_answer is not None
+        parts.quiet |= self._owed_for_answer(plan) is not None
         if ctx.phase != "response":
             parts.planning += [presets.builtin("planning"), *[_READ_FIRST] * self._read_first]
         if plan.items:
@@ -106,14 +106,22 @@ class Planning(Extension):
 
     def before_answer(self, ctx: ToolContext, text: str) -> NotYet | None:
         plan = plan_of(ctx)
-        if plan.given_up or not (duty := plan.owed_for_answer):
+        if plan.given_up or not (duty := self._owed_for_answer(plan)):
             return None
         plan.correction = f"Your last reply was not shown to the user. You must {duty}"
         _count_correction(ctx, plan)
         return None if plan.given_up else NotYet()
 
+    def _owed_for_answer(self, plan: Plan) -> str | None:
+        only_read = self._read_first and not (plan.current or plan.corrections)
+        return None if only_read else plan.owed_for_answer
 
-_READ_FIRST = Section("planning", _SOURCE, "You may use tools that only read before you plan.")
+
+_READ_FIRST = Section(
+    "planning",
+    _SOURCE,
+    "You may use tools that only read before you plan. If they are enough, answer without one.",
+)
 
 
 def plan_of(ctx: ToolContext) -> Plan:

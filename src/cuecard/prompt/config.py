@@ -1,7 +1,7 @@
 """The ways to say what an agent is told, and what a function that computes it can see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, Self
@@ -27,6 +27,7 @@ class SessionView(Struct, frozen=True):
     user_id: str | None = None
     state: Mapping[str, Any] = {}
     messages: Sequence[Message] = ()
+    omitted: Container[int] = ()  # the positions of those that no model sees, such as a refused one
 
 
 @dataclass(kw_only=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, get_args
+from typing import TYPE_CHECKING, Any, Generic, cast, get_args
 
 from cuecard.core.errors import ConfigError, StateError
 from cuecard.core.events import Branch
@@ -92,7 +92,7 @@ class Agent(Answers[Output], Generic[Deps, Output]):
     # The model and its answer
     settings: ModelSettings | None = None
     # It also takes a JSON Schema. Saying so here would keep mypy from reading `A | B` as a type.
-    output_type: "TypeForm[Output]" = None  # type: ignore[assignment]
+    output_type: "TypeForm[Output]" = cast(Any, None)  # noqa: RUF009
     check_input: InputCheck[Deps] | None = None  # once a turn; it returns words to refuse with
     before_reasoning: Hook[Deps] | None = None  # each time that the agent is entered
     check_answer: (

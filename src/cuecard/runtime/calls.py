@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -9,19 +10,25 @@ from cuecard.core.errors import (
     ConfigError,
     ContextOverflowError,
     SessionError,
-    StateConflictError,
     StateError,
     did_you_mean,
 )
 from cuecard.core.events import BranchEvent, ToolResultEvent, TransferEvent
 from cuecard.core.functions import settle
 from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, ToolStatus
-from cuecard.core.state import ReadonlyState
 from cuecard.runtime.children import request_from, work_below
-from cuecard.runtime.context import Invocation, passing_context
+from cuecard.runtime.context import RunContext, passing_context
 from cuecard.runtime.emitting import contained, unwrapped
-from cuecard.runtime.invoking import Paused, confirm, describe_failure, invoke, note_outcome
+from cuecard.runtime.invoking import (
+    INTERRUPTED,
+    Paused,
+    confirm,
+    describe_failure,
+    invoke,
+    note_outcome,
+)
 from cuecard.runtime.records import Batch, Frame
+from cuecard.runtime.replay import Invocation
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import route_branch
 from cuecard.tools.base import (
@@ -35,7 +42,6 @@ from cuecard.tools.base import (
 from cuecard.tools.results import output_of
 
 MAX_RESULT = 200_000  # characters of a result that are kept
-INTERRUPTED = "Interrupted: the call was started but did not finish. It may have had effects."
 NOT_STARTED = "Not started: the turn stopped before this call ran. It had no effect."
 UNAVAILABLE = "Not run: '{}' is not available now."
 MOVED_ON = "Denied: the conversation moved on instead."
@@ -155,15 +161,10 @@ async def answer_with(actor: Actor, call: ToolCall, status: ToolStatus, text: st
 
 async def _run(actor: Actor, call: ToolCall, tool: Tool, arguments: Arguments) -> None:
     invocation, batch = Invocation(actor, call.id), _batch(actor)
-    context, outcome = invocation.context(tool.name), None
+    context = RunContext.of(invocation, tool.name)
     try:
-        try:
+        async with actor.alone if tool.sequential else nullcontext():
             status, output = await _perform(invocation, tool, arguments, context)
-        except Paused:
-            await actor.session.commit(
-                invocation.state, invocation.author, invocation.keep_for_replay
-            )
-            raise
         outcome = context.outcome if status == "done" else None
 
         def record() -> None:
@@ -171,12 +172,11 @@ async def _run(actor: Actor, call: ToolCall, tool: Tool, arguments: Arguments) -
                 set_result(actor, call, status, output)
                 batch.outcomes |= {call.id: outcome} if outcome else {}
 
-        await actor.session.commit(invocation.state, invocation.author, record)
+        await invocation.commit(record)
     except StateError as error:  # its writes do not stand, so it is not done
         if error is not invocation.state.failure:
             raise
         batch.outcomes.pop(call.id, None)
-        actor.frame.replays.pop(call.id, None)
         return await answer_with(actor, call, *describe_failure(error, tool))
     if outcome:
         note_outcome(actor, call.id, outcome)
@@ -194,7 +194,8 @@ async def _perform(
     actor = invocation.actor
     try:
         if tool.when:  # again, on the very values that the call will read
-            seen = replace(actor.readonly_context(), state=ReadonlyState(invocation.state))
+            view = context.session
+            seen = replace(actor.readonly_context(), state=view.state, session=view)
             if not await settle(tool.when(seen)):
                 return "not_started", ToolOutput(UNAVAILABLE.format(tool.name))
         return "done", output_of(
@@ -203,8 +204,6 @@ async def _perform(
     except (ConfigError, SessionError):  # nothing that a model could mend, or should read
         raise
     except Exception as error:
-        if isinstance(error, StateConflictError):
-            invocation.state.fail(error)
         status, text = describe_failure(error, tool)
         return status, ToolOutput(text)
 
@@ -218,7 +217,7 @@ async def _delegate(actor: Actor, call: ToolCall, task: Delegate) -> None:
         assert delegate.frame.reply
         status, agent, text = "done", delegate.frame.agent, delegate.frame.reply.text
     except ContextOverflowError as error:
-        text = f"Interrupted: {error} It may have had effects."
+        text = f"Interrupted: {error.storable or error} It may have had effects."
     except ToolInterruptedError as error:
         text = str(error)
     actor.run.outbox.post(TransferEvent(agent, caller, "return"))
@@ -247,8 +246,8 @@ def _file_results(actor: Actor) -> list[ToolResult]:
 
 async def _deliver(actor: Actor) -> None:
     """A result is stored before it is shown."""
-    filed = _file_results(actor)
-    await actor.session.save()
+    filed: list[ToolResult] = []
+    await actor.session.save(first=lambda: filed.extend(_file_results(actor)))
     for r in filed:
         actor.run.outbox.post(
             ToolResultEvent(actor.frame.agent, r.call_id, r.name, r.text, r.status)
@@ -277,5 +276,7 @@ def _only_waited(actor: Actor, frame: Frame, call: ToolCall) -> bool:
     approval, replay = actor.run.turn.approval, frame.replays.get(call.id)
     if not approval:
         return False
-    first_step = approval.parent_call_id == call.id and not (replay and replay.steps)
+    first_step = (
+        approval.parent_call_id == call.id and replay is not None and len(replay.steps) == 1
+    )
     return approval.call_id == call.id or first_step

@@ -1,5 +1,6 @@
 """Delegates and child turns: agents that work for another, within its turn."""
 
+import asyncio
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ async def work_below(
     messages: list[Message],
     team: Team | None = None,
     deps: Any = None,
+    alone: asyncio.Lock | None = None,
 ) -> Actor:
     """Run a delegate, or with a `team` of its own a child turn, or go on with one that paused."""
     chain = [*[above.frame.agent for above in caller.lineage], agent]
@@ -40,6 +42,7 @@ async def work_below(
         frame.request = len(session.messages) + len(messages) - 1 if messages else None
         session.record.branched = True
     actor = Actor(caller.run, children[call_id], caller, team=team, deps=deps)
+    actor.alone = alone or actor.alone
     for message in messages if is_new else ():
         actor.add(message)
     await caller.run.work(actor)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cuecard.core.errors import ContextOverflowError, ModelError
+from cuecard.core.errors import ContentRefusedError, ContextOverflowError, ModelError
 from cuecard.core.facts import Summary
 from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from cuecard.core.prompts import Prompt
@@ -12,7 +12,7 @@ from cuecard.core.state import to_json
 from cuecard.extensions.base import ModelCall
 from cuecard.prompt import presets
 from cuecard.runtime.completion import complete
-from cuecard.runtime.history import SUMMARY_LABEL, as_sent, visible
+from cuecard.runtime.history import SUMMARY, SUMMARY_LABEL, WITHHELD, as_sent, visible
 from cuecard.runtime.run import Actor, size_of
 
 CHARACTERS_PER_TOKEN = 3.5
@@ -44,7 +44,11 @@ async def compact(actor: Actor, *, overflowed: bool) -> bool:
     if not cut or older == pinned:
         return False
     transcript = "\n\n".join(_transcript(as_sent(actor, older)))
-    window.summary = await _summarise(actor, window.summary, transcript)
+    withheld = actor.session.record.withheld
+    window.summary = await _summarise(
+        actor, "" if SUMMARY in withheld else window.summary, transcript
+    )
+    withheld.discard(SUMMARY)
     window.start, window.pinned, window.layouts = cut, tuple(pinned), {}
     kept = [*pinned, *[i for i in positions if i >= cut]]
     window.size = len(window.summary) + sum([size_of(messages[i]) for i in kept])
@@ -95,20 +99,26 @@ async def _summarise(actor: Actor, summary: str, transcript: str) -> str:
         actor.settings, max_tokens=None, stop=(), tool_choice=None, web_search=False, cache="off"
     )
     prompt = Prompt((presets.builtin("summary"),), (), actor.frame.agent, "summary")
+    size = batch
     while transcript:
-        text = (
-            f"{SUMMARY_LABEL}{summary}\n\n{transcript[:batch]}" if summary else transcript[:batch]
-        )
+        size = min(size, batch, len(transcript))
+        text = f"{SUMMARY_LABEL}{summary}\n\n{transcript[:size]}" if summary else transcript[:size]
         call = ModelCall(actor.model, prompt, [UserMessage(text)], (), settings)
         try:
             written, reply = await complete(actor, call)
         except ContextOverflowError:
-            if (batch := min(batch, len(transcript)) // 2) < _SMALLEST_BATCH:
+            if (batch := size // 2) < _SMALLEST_BATCH:
                 raise
+        except ContentRefusedError:
+            if size > _SMALLEST_BATCH:
+                size //= 2
+                continue
+            await actor.notice("withheld", "The provider refuses a passage, so no summary has it.")
+            transcript, size = transcript[size:], batch
         else:
             if not written.strip():
                 raise ModelError("The history needs a summary, but the model wrote none.")
             if reply.truncated:
                 await actor.notice("cut_off", "A summary stopped at the limit on output.")
-            summary, transcript = written.strip(), transcript[batch:]
-    return summary
+            summary, transcript, size = written.strip(), transcript[size:], batch
+    return summary or WITHHELD

@@ -10,7 +10,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from cuecard.core.errors import (
-    ConfigError,
     LayoutRejectedError,
     LimitError,
     ModelError,
@@ -26,9 +25,10 @@ from cuecard.core.events import (
     UsageEvent,
 )
 from cuecard.core.messages import Usage
-from cuecard.core.prompts import CallRecord, Prompt, Section
+from cuecard.core.offline import refuse_if_offline
+from cuecard.core.prompts import NOT_STORED, CallRecord, Prompt, Section
 from cuecard.extensions.base import CallModel, Extension, ModelCall, ModelStream
-from cuecard.models.base import Reply, Request, offline
+from cuecard.models.base import Reply, Request
 from cuecard.prompt.placement import Arrangement, Layout, arrange
 from cuecard.runtime.context import passing_context
 from cuecard.runtime.emitting import emit
@@ -54,10 +54,22 @@ async def complete(
             f"Session '{actor.session.key.session_id}' has used {spent.input + spent.output:,} "
             f"tokens, and its budget is {budget:,}. Raise token_budget, or start a new session."
         )
-    proceed: CallModel = partial(_send, actor, live, previews)
+    send = partial(_send, actor, live, previews)
     wrappers = [e for e in actor.extensions if type(e).wrap_model is not Extension.wrap_model]
     if not wrappers:
-        return await _listen(actor, proceed(call), live)
+        return await _listen(actor, send(call), live)
+    state, reads = actor.session.state, actor.session.state.temp_reads
+
+    def innermost(changed: ModelCall) -> ModelStream:
+        if state.temp_reads > reads:  # then what the extensions added must not be stored
+            own = call.prompt.sections
+            sections = [
+                s if s in own else replace(s, stored=NOT_STORED) for s in changed.prompt.sections
+            ]
+            changed = replace(changed, prompt=replace(changed.prompt, sections=tuple(sections)))
+        return send(changed)
+
+    proceed: CallModel = innermost
     with passing_context(actor) as context:
         for extension in reversed(wrappers):
             proceed = partial(extension.wrap_model, context, proceed=proceed)
@@ -113,7 +125,7 @@ async def lay_out(actor: Actor, call: ModelCall) -> Arrangement:
         arrange,
         prompt,
         call.messages,
-        actor.window.layouts.get(_slot(prompt), _NEW),
+        actor.window.layouts.get(slot_of(prompt), _NEW),
         placement=placement,
         history_size=actor.window.size,
     )
@@ -127,34 +139,39 @@ async def lay_out(actor: Actor, call: ModelCall) -> Arrangement:
     return arrangement
 
 
-def _slot(prompt: Prompt) -> str:
+def slot_of(prompt: Prompt) -> str:
     return f"{prompt.agent}/{prompt.phase}"
+
+
+def request_for(actor: Actor, call: ModelCall, placed: Arrangement) -> Request:
+    return Request(
+        **placed.request_fields(),
+        tools=call.tools,
+        hidden=frozenset({tool.name for tool in call.tools} - {*call.prompt.tools}),
+        output_schema=call.prompt.output_schema,
+        settings=call.settings,
+        agent=call.prompt.agent,
+        scratch=actor.run.scratch,
+    )
 
 
 async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> ModelStream:
     """Text that is not `live` comes in one piece at the end, so that a failed try leaves none."""
     run, model, agent = actor.run, call.model, call.prompt.agent
-    if (why := offline.get()) and not model.is_local_script:
-        raise ConfigError(why)
+    if not model.is_local_script:
+        refuse_if_offline(agent, call.prompt.source)
     await model.prepare()
     placed = await lay_out(actor, call)
     if log.isEnabledFor(logging.DEBUG):  # logs end up in files, so without one-off text
         prompt = placed.prompt.redacted()
         log.debug("[PHASE:NODE_%s] llm_input\n%s", prompt.phase.upper(), prompt.text)
     started, retries, reply, failure = time.time(), 0, None, "cancelled"
+    has_spoken = False
     try:
         if run.outbox.traces:
             yield CallStartEvent(agent, _record_of(actor, placed, started))
         while not reply:
-            request = Request(
-                **placed.request_fields(),
-                tools=call.tools,
-                hidden=frozenset({tool.name for tool in call.tools} - {*call.prompt.tools}),
-                output_schema=call.prompt.output_schema,
-                settings=call.settings,
-                agent=agent,
-                scratch=run.scratch,
-            )
+            request = request_for(actor, call, placed)
             held, preview = [], _Preview(agent, call.prompt) if previews else None
             try:
                 async with aclosing(model.stream(request)) as stream:
@@ -165,7 +182,10 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
                             raise ModelError(
                                 f"{model.name} yielded {piece!r:.80}, not text or a Reply."
                             )
-                        elif isinstance(piece, Event) or (live and piece):
+                        elif isinstance(piece, Event):
+                            yield piece
+                        elif live and piece:
+                            has_spoken = True
                             yield piece
                         else:
                             held.append(piece)
@@ -174,7 +194,7 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
                 if not reply:
                     raise ModelUnavailableError(f"{model.name}: the reply was cut short.")
             except LayoutRejectedError:
-                if not request.late or (live and run.unkept):
+                if not request.late or has_spoken:
                     raise
                 run.policy.refuse_late.add(model.name)
                 placed = await lay_out(actor, call)
@@ -186,7 +206,7 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
                 reply, retries = None, retries + 1
                 delay = _delay(error, retries)
                 # Text that the user has seen cannot be taken back, so it is never streamed again.
-                if (live and run.unkept) or retries > call.settings.retries or delay > MAX_DELAY:
+                if has_spoken or retries > call.settings.retries or delay > MAX_DELAY:
                     raise
                 text = f"{storable_error(actor, error)} (retry {retries} in {delay:.1f} s)"
                 yield NoticeEvent(agent, "retry", text)
@@ -230,7 +250,7 @@ def _record(actor: Actor, placed: Arrangement, started: float, usage: Usage, fai
     if run.outbox.traces:
         run.outbox.post(CallEvent(prompt.agent, record))
     if not failure:
-        actor.window.layouts[_slot(prompt)] = placed.layout
+        actor.window.layouts[slot_of(prompt)] = placed.layout
         session.record.usage += usage
         run.turn.spent.append((record.model, usage))
         run.outbox.post(UsageEvent(prompt.agent, record.model, usage))

@@ -17,7 +17,7 @@ from cuecard.prompt import presets
 from cuecard.prompt.config import MCP_PROMPT_NAMES, PromptText, ReadonlyContext
 from cuecard.prompt.template import Template
 from cuecard.runtime.context import RunContext, passing_context
-from cuecard.runtime.hooks import run_hook
+from cuecard.runtime.hooks import previewing, run_hook
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import Text, guard_branch
 from cuecard.tools.base import Outcome, Tool, Transfer
@@ -116,7 +116,8 @@ async def _gather(actor: Actor, stay: bool, context: RunContext) -> tuple[list[S
 async def _guidance(actor: Actor, context: ReadonlyContext) -> list[Section]:
     sections: list[Section] = []
     for text in actor.member.guidance:
-        sections += await _render(actor, "guidance", text, context)
+        with previewing(actor):
+            sections += await _render(actor, "guidance", text, context)
     return sections
 
 

@@ -1,44 +1,41 @@
-"""The context of a tool or a hook in a run, and how its steps outlast a pause."""
+"""What a tool or a hook is given in a run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
-import msgspec
 from msgspec.structs import replace
 
 from cuecard.core.errors import (
     ConfigError,
     SessionError,
     StateError,
-    ToolError,
 )
 from cuecard.core.events import (
     ProgressEvent,
     ToolCallEvent,
     ToolResultEvent,
 )
-from cuecard.core.facts import InnerCall, StateChange
+from cuecard.core.facts import InnerCall
 from cuecard.core.messages import ToolStatus
 from cuecard.core.prompts import NOT_STORED
-from cuecard.core.state import Changes, to_json, to_text
+from cuecard.core.state import ReadonlyState, to_json, to_text
 from cuecard.extensions.base import Parts
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.children import answer_of, work_below
 from cuecard.runtime.invoking import (
-    Paused,
+    INTERRUPTED,
     confirm,
     describe_failure,
     invoke,
     note_outcome,
-    status_of,
-    told_of,
 )
 from cuecard.runtime.options import parse_messages
-from cuecard.runtime.records import Replay, Step
+from cuecard.runtime.replay import Invocation, storable
 from cuecard.runtime.run import Actor
 from cuecard.runtime.session import decoded
 from cuecard.runtime.state import Transaction
@@ -46,96 +43,50 @@ from cuecard.tools.base import (
     Answers,
     Arguments,
     Lasts,
+    Outcome,
     Tool,
     ToolContext,
-    ToolDeniedError,
 )
+from cuecard.tools.shapes import Shape, shape_of
 
 T = TypeVar("T")
 
 
-class Invocation:
-    """One run of a model's tool call or of a hook, with all the calls that it makes itself."""
+@dataclass(kw_only=True, slots=True)
+class RunContext(ToolContext):
+    _invocation: Invocation
+    _tool_name: str
+    _is_detached: bool = False
 
-    def __init__(self, actor: Actor, call_id: str) -> None:
-        self.actor, self.id = actor, call_id
-        self.state = state = Transaction(actor.session.state)
-        self.replay = actor.frame.replays.pop(call_id, Replay())
-        state.first, state.base = self.replay.first, self.replay.base
-        self.waiting, self.replay.waiting = self.replay.waiting, []
-        state.replaying = bool(self.waiting)
-        self.temp_reads = actor.session.state.temp_reads
-        self.paused: Paused | None = None
-        self.tasks: list[asyncio.Task[Any] | None] = []  # its own, then others that took a step
-
-    def context(self, tool_name: str = "", call_id: str = "", parent: str = "") -> "RunContext":
-        actor = self.actor
-        return RunContext(
-            state=self.state,
-            call_id=call_id or self.id,
-            parent_call_id=parent,
+    @classmethod
+    def of(cls, invocation: Invocation, tool_name: str = "") -> "RunContext":
+        actor, outer = invocation.actor, invocation.outer
+        fields = actor.context_fields()
+        fields["session"] = replace(actor.run.view, state=ReadonlyState(invocation.state))
+        return cls(
+            state=invocation.state,
+            call_id=invocation.id,
+            parent_call_id=outer.id if outer else "",
             branch=actor.frame.branch,
             phase=actor.frame.phase,
             explaining=actor.run.explaining,
             notes=actor.session.record.notes,
             events=actor.run.outbox.events,
-            _invocation=self,
-            _counts={},
-            _notes={"turn": actor.run.turn.notes, "task": actor.frame.notes},
+            _invocation=invocation,
             _tool_name=tool_name,
-            **actor.context_fields(),
+            **fields,
         )
 
-    @property
-    def author(self) -> StateChange:
-        frame = self.actor.frame
-        return StateChange("written", call_id=self.id, agent=frame.agent, branch=frame.branch)
+    def detach(self) -> None:
+        """From here on, as under `explain`: nothing that it does is kept or reported."""
+        self._invocation.state.freeze()
+        self.notes, self.events = storable(self.notes), []
+        self.explaining = self._is_detached = True
 
-    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Do the work, and leave no step of it running."""
-        self.tasks.append(asyncio.current_task())
-        try:
-            value = await work()
-        except BaseException as error:
-            # The function may have wrapped the pause, as a task group does, or failed of it.
-            if not self.paused or isinstance(error, asyncio.CancelledError):
-                await self._end_steps(cancel=True)
-                raise
-        if not self.paused:
-            await self._end_steps(cancel=True)
-            return value
-        await self._end_steps(cancel=False)
-        raise self.paused
-
-    async def _end_steps(self, *, cancel: bool) -> None:
-        if others := [task for task in self.tasks[1:] if task and not task.done()]:
-            for task in others if cancel else ():
-                task.cancel()
-            await asyncio.gather(*others, return_exceptions=True)
-
-    def reach(self, call_id: str) -> None:
-        """From where it stopped last time, its writes are new."""
-        if call_id in self.waiting:
-            self.state.replaying = False
-
-    def pause(self, call_id: str, paused: Paused) -> None:
-        self.paused = self.paused or paused
-        self.replay.waiting.append(call_id)
-
-    def keep_for_replay(self) -> None:
-        steps = self.replay.steps
-        self.replay.steps = {key: replace(s, value=storable(s.value)) for key, s in steps.items()}
-        self.actor.frame.replays[self.id] = self.replay
-
-
-@dataclass(kw_only=True, slots=True)
-class RunContext(ToolContext):
-    """A `ToolContext` inside a run."""
-
-    _invocation: Invocation
-    _counts: dict[object, int]  # the steps that each task has taken through this context
-    _notes: dict[Lasts, dict[str, Any]]  # those that last less than the session
-    _tool_name: str
+    def stored(self, key: str, kind: type[T], lasts: Lasts = "session") -> T:
+        if self._is_detached:
+            return deepcopy(self._invocation.actor.stored(key, kind, lasts))
+        return self._invocation.stored(key, kind, lasts)
 
     def progress(self, text: str) -> None:
         outbox = self._invocation.actor.run.outbox
@@ -144,28 +95,11 @@ class RunContext(ToolContext):
             outbox.loop.call_soon_threadsafe(outbox.wake)
 
     def one_off_values(self) -> dict[str, Any]:
-        return {
-            k: v
-            for k, v in self._invocation.actor.session.state.temp.items()
-            if k.startswith("temp:")
-        }
+        return self._invocation.actor.session.state.one_off_values()
 
     def enter_phase(self, phase: str) -> None:
         self._invocation.actor.frame.phase = phase
         ToolContext.enter_phase(self, phase)
-
-    def stored(self, key: str, kind: type[T], lasts: Lasts = "session") -> T:
-        notes, typed = self._notes.get(lasts, self.notes), self._invocation.actor.run.typed
-        if key not in notes or id(notes[key]) not in typed:  # it is as the store gave it
-            value = notes[key] = msgspec.convert(notes[key], kind) if key in notes else kind()
-            typed[id(value)] = value
-        return notes[key]  # type: ignore[no-any-return]
-
-    def detach(self) -> None:
-        """From here on, as under `explain`: nothing that it does is kept or reported."""
-        self.notes, self._notes = storable(self.notes), storable(self._notes)
-        self._invocation.state.discard()
-        self.explaining, self.events = True, []
 
     async def call_tool(self, tool: Tool, arguments: Arguments | None = None) -> Any:
         if not isinstance(tool, Tool):
@@ -174,105 +108,110 @@ class RunContext(ToolContext):
         if self.explaining:
             self._invocation.actor.run.skipped.append(tool.name)
             return None
-        work = partial(self._call, tool, arguments or {})
-        return await self._step(tool.name, work, partial(_as_returned_by, tool))
+        work, revive = partial(self._call, tool, arguments or {}), partial(_as_returned_by, tool)
+        value, outcome = await self._invocation.step(tool.name, arguments, work, revive)
+        self.outcome = outcome or self.outcome
+        return value
 
-    async def _call(self, tool: Tool, arguments: Arguments, call_id: str) -> Any:
-        invocation = self._invocation
-        actor, inner = invocation.actor, invocation.context(tool.name, call_id, self.call_id)
-        invocation.reach(call_id)
-        report = partial(self._report, call_id, tool, arguments, invocation.state.snapshot())
+    async def _call(
+        self, tool: Tool, arguments: Arguments, call_id: str
+    ) -> tuple[Any, Outcome | None]:
+        actor, inner = self._invocation.actor, None
+        report = partial(self._report, call_id, tool, arguments, len(actor.session.state.written))
         try:
-            try:
+            if call_id not in actor.frame.replays:  # else it was confirmed before its own pause
                 await confirm(actor, tool, arguments, call_id, self.call_id)
-            except Paused as paused:
-                invocation.pause(call_id, paused)
+            # That a yes is used, and that the turn may have had effects.
+            await actor.session.save(refresh=True)
+            inner = Invocation(actor, call_id, self._invocation)
+            context = RunContext.of(inner, tool.name)
+            try:
+                value = await inner.run(partial(invoke, actor, tool, arguments, context))
+            except Exception:
+                with suppress(StateError):
+                    await inner.commit()
                 raise
-            await actor.session.save()  # that a yes is used, and that the turn may have had effects
-            value = await invoke(actor, tool, arguments, inner)
+            await inner.commit()
         except (ConfigError, SessionError):
             raise
         except Exception as error:
             report(*describe_failure(error, tool))
             raise
+        except asyncio.CancelledError:
+            if inner:
+                inner.close()
+                report("interrupted", INTERRUPTED)
+            raise
         report("done", value)
-        if inner.outcome:
-            self.outcome = inner.outcome
-            note_outcome(actor, call_id, inner.outcome)
-        return value
+        if context.outcome:
+            note_outcome(actor, call_id, context.outcome)
+        return value, context.outcome
 
     def _report(
         self,
         call_id: str,
         tool: Tool,
         arguments: Arguments,
-        before: Changes,
+        writes_before: int,
         status: ToolStatus,
         result: Any,
     ) -> None:
         """Both events come once the call is over, so a call that pauses is reported once."""
         invocation, given, got = self._invocation, _shown(arguments), _shown(result)
-        one_off = invocation.actor.session.state.temp_reads > invocation.temp_reads
-        kept = (NOT_STORED, NOT_STORED) if one_off else (given, got)
-        written = decoded(invocation.state.written_since(before))
-        invocation.actor.note(
-            InnerCall(call_id, self.call_id, tool.name, kept[0], status, kept[1], *written)
-        )
+        actor, state = invocation.actor, invocation.actor.session.state
+        kept = (NOT_STORED, NOT_STORED) if invocation.is_one_off else (given, got)
+        written = decoded({key: state.current.get(key) for key in state.written[writes_before:]})
+        actor.note(InnerCall(call_id, self.call_id, tool.name, kept[0], status, kept[1], *written))
         # A tool that begins by calling one of its own name only wraps it, as a script's tool does.
-        wraps = tool.name == self._tool_name and sum(self._counts.values()) == 1
+        wraps = tool.name == self._tool_name and next(iter(invocation.replay.steps)) == call_id
         if not (wraps or self.parent_call_id):
-            agent, post = self.agent_name, invocation.actor.run.outbox.post
+            agent, post = self.agent_name, actor.run.outbox.post
             post(ToolCallEvent(agent, call_id, tool.name, given, self.call_id))
             post(ToolResultEvent(agent, call_id, tool.name, got, status, self.call_id))
 
     async def run(self, agent: Answers[T], input: Any, *, deps: Any = None) -> T:
         if not isinstance(agent, Agent):
             raise ConfigError(f"ctx.run takes an Agent, not {agent!r:.80}.")
-        if self.explaining:
-            self._invocation.actor.run.skipped.append(agent.name)
-            return None  # type: ignore[return-value]
         caller = self._invocation.actor
+        if self.explaining:
+            caller.run.skipped.append(agent.name)
+            return None  # type: ignore[return-value]
         team = caller.team.below(agent, caller.member)
-        system, messages = parse_messages(
-            input if isinstance(input, str | list) else to_text(input)
+        is_history = isinstance(input, list) and all(
+            isinstance(m, dict) and "role" in m for m in input
         )
+        system, messages = parse_messages(input if input and is_history else to_text(input))
         if system is not None:
             raise ConfigError("ctx.run takes no system message. Give the agent an instruction.")
 
-        async def work(call_id: str) -> T:
-            self._invocation.reach(call_id)
-            try:
-                child = await work_below(caller, call_id, agent.name, messages, team, deps)
-            except Paused as paused:
-                self._invocation.pause(call_id, paused)
-                raise
+        async def work(call_id: str) -> tuple[T, None]:
+            child = await work_below(
+                caller, call_id, agent.name, messages, team, deps, self._invocation.alone
+            )
             assert child.frame.reply
             text = child.frame.reply.text
-            self._invocation.actor.note(
-                InnerCall(call_id, self.call_id, agent.name, "{}", "done", text)
-            )
-            return answer_of(child)  # type: ignore[no-any-return]
+            caller.note(InnerCall(call_id, self.call_id, agent.name, "{}", "done", text))
+            return answer_of(child), None
 
-        shape = team.root.output
-        return await self._step(
-            f"run {agent.name}", work, lambda value: _reread(shape, value), catch_up=True
-        )
+        revive = partial(_as_answered, team.root.output)
+        return (await self._invocation.step(f"run {agent.name}", input, work, revive))[0]
 
     async def update(self, key: str, change: Callable[[Any], T], default: Any = None) -> T:
+        if self.explaining:
+            return ToolContext.update_sync(self, key, change, default)
         session = self._invocation.actor.session
 
         def apply(state: Transaction) -> T:
-            state[key] = value = change(state.get(key, default))
+            state[key] = value = change(state.get(key, deepcopy(default)))
             return value
 
-        async def work(_: str) -> T:
-            if self.explaining:
-                return apply(self._invocation.state)
+        async def work(_: str) -> tuple[T, None]:
+            await session.save(refresh=True)  # `change` may refuse, and so write nothing to check
             value = await session.atomically(apply, self._invocation.author)
             await session.save()
-            return value
+            return value, None
 
-        return await self._step(f"update {key}", work, lambda value: value, catch_up=True)
+        return (await self._invocation.step(f"update {key}", None, work, lambda value: value))[0]
 
     def update_sync(self, key: str, change: Callable[[Any], T], default: Any = None) -> T:
         loop = self._invocation.actor.run.outbox.loop
@@ -280,53 +219,6 @@ class RunContext(ToolContext):
             if asyncio.get_running_loop() is loop:
                 raise ConfigError("update_sync is for sync tools. Here, use `await ctx.update`.")
         return asyncio.run_coroutine_threadsafe(self.update(key, change, default), loop).result()
-
-    async def _step(
-        self,
-        name: str,
-        work: Callable[[str], Awaitable[T]],
-        revive: Callable[[Any], T],
-        *,
-        catch_up: bool = False,
-    ) -> T:
-        """Do something with effects once, however often a pause makes the function run again."""
-        invocation, state = self._invocation, self._invocation.state
-        call_id = self._next_id()
-        if step := invocation.replay.steps.get(key := f"{call_id} {name}"):
-            for changed, raw in step.changes.items():
-                state.adopt(changed, raw)
-            self.outcome = step.outcome or self.outcome
-            if step.status != "done":
-                raise (ToolDeniedError if step.status == "denied" else ToolError)(step.value)
-            return revive(step.value)
-
-        before, written, outcome = state.snapshot(), len(state.state.written), self.outcome
-
-        def keep(status: ToolStatus, value: Any) -> None:
-            if catch_up:
-                state.catch_up(state.state.written[written:])
-            changes = state.written_since(before)
-            asked = None if self.outcome is outcome else self.outcome
-            invocation.replay.steps[key] = Step(status, value, changes, asked)
-
-        try:
-            value = await work(call_id)
-        except (ConfigError, SessionError):
-            raise
-        except Exception as error:
-            keep(status_of(error), str(error) if isinstance(error, ToolError) else told_of(error))
-            raise
-        keep("done", value)
-        return value
-
-    def _next_id(self) -> str:
-        """Steps are counted for each task, since tasks side by side take theirs in any order."""
-        task, tasks = asyncio.current_task(), self._invocation.tasks
-        if task not in tasks:
-            tasks.append(task)
-        number = self._counts[task] = self._counts.get(task, 0) + 1
-        lane = list(self._counts).index(task)
-        return f"{self.call_id}.{f'{lane}-' if lane else ''}{number}"
 
     async def find_tool(self, name: str) -> Tool | None:
         parts = Parts()
@@ -341,10 +233,10 @@ def passing_context(actor: Actor, call_id: str = "") -> Iterator[RunContext]:
     """For a method of an extension that watches, and makes no calls of its own."""
     invocation = Invocation(actor, call_id)
     try:
-        yield invocation.context()
+        yield RunContext.of(invocation)
     finally:
-        actor.session.finish(invocation.state, invocation.author)
-    if isinstance(invocation.state.failure, StateError):
+        invocation.close()
+    if invocation.state.failure:
         raise invocation.state.failure
 
 
@@ -353,25 +245,16 @@ def _shown(value: Any) -> str:
     return to_text(value).encode(errors="replace").decode()
 
 
-def storable(value: Any) -> Any:
-    try:
-        return msgspec.json.decode(to_json(value))
-    except (TypeError, ValueError):
-        return to_text(value)
-
-
 def _as_returned_by(tool: Tool, value: Any) -> Any:
-    """A stored result, as the type that its function says it returns."""
-    from cuecard.tools.shapes import shape_of
-
+    """A recorded result, as the type that its function says it returns."""
     with suppress(TypeError, ValueError, NameError, KeyError):
         return shape_of(get_type_hints(tool.function)["return"]).parse(to_json(value).decode())
     return value
 
 
-def _reread(shape: Any, value: Any) -> Any:
-    """A child's stored answer, as its output type."""
-    for form in (value, {"value": value}) if shape else ():
+def _as_answered(shape: Shape | None, value: Any) -> Any:
+    """A child's recorded answer, as its output type. Such a type may be under one key."""
+    for form in (value, {"value": value}):
         with suppress(ValueError):
-            return shape.parse(to_json(form).decode())
+            return shape.parse(to_json(form).decode()) if shape else value
     return value

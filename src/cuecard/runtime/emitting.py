@@ -61,6 +61,7 @@ class Outbox:
         self.loop = asyncio.get_running_loop()
         self._notices: set[NoticeEvent] = set()
         self._waiter: asyncio.Future[None] | None = None
+        self._task: asyncio.Task[Any] | None = None  # the one that is watched
         self._drained: list[asyncio.Future[None]] = []
 
     def post(self, event: Event) -> None:
@@ -85,7 +86,7 @@ class Outbox:
 
     async def drained(self) -> None:
         """From a watched task: wait until the caller has dealt with all that was posted."""
-        if self.listens:
+        if self.listens and self._task and not self._task.done():
             self._drained.append(drained := self.loop.create_future())
             self.wake()
             await drained
@@ -96,6 +97,7 @@ class Outbox:
         If the run is cancelled, so is the task. With `finish`, only a second cancellation is.
         """
         task = self.loop.create_task(contained(work))
+        self._task = task
         task.add_done_callback(self.wake)
         try:
             while not task.done():

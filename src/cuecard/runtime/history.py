@@ -8,6 +8,7 @@ from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMes
 from cuecard.runtime.run import Actor
 
 SUMMARY_LABEL = "[Summary of the earlier conversation]\n"
+SUMMARY = -1  # stands for the summary, among the positions of messages
 WITHHELD = "[withheld, since the model's provider refused it]"
 
 
@@ -49,7 +50,9 @@ def history(actor: Actor, without: Collection[int] = ()) -> list[Message]:
         sent[at:at] = draft, UserMessage(rejected.note, origin="runtime")
     if window.summary:
         # After the request, lest the model take that for new and begin it again.
-        summary = UserMessage(SUMMARY_LABEL + window.summary, origin="runtime")
+        is_withheld = SUMMARY in without or SUMMARY in actor.session.record.withheld
+        text = WITHHELD if is_withheld else window.summary
+        summary = UserMessage(SUMMARY_LABEL + text, origin="runtime")
         sent[:0] = *as_sent(actor, window.pinned, without), summary
     return sent
 

@@ -1,14 +1,16 @@
 """Runs a hook as a tool is run: on a transaction, and again from its top after a pause."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
 from cuecard.core.errors import (
     StateConflictError,
 )
-from cuecard.runtime.context import Invocation, RunContext
-from cuecard.runtime.invoking import Paused, note_outcome
+from cuecard.runtime.context import RunContext
+from cuecard.runtime.invoking import note_outcome
+from cuecard.runtime.replay import Invocation
 from cuecard.runtime.run import Actor
 from cuecard.tools.base import (
     Outcome,
@@ -27,6 +29,17 @@ async def run_hook(
     return done
 
 
+@contextmanager
+def previewing(actor: Actor) -> Iterator[None]:
+    """Under `explain`, a hook may fail for want of what a skipped call would have given it."""
+    skipped = len(actor.run.skipped)
+    try:
+        yield
+    except (AttributeError, TypeError):
+        if len(actor.run.skipped) == skipped:
+            raise
+
+
 async def _hook(
     actor: Actor, hook: Callable[[RunContext], Awaitable[T]]
 ) -> tuple[T, Outcome | None]:
@@ -36,24 +49,17 @@ async def _hook(
         session.record.hooks += 1
     for runs_left in reversed(range(MAX_RUNS)):
         invocation = Invocation(actor, frame.hook)
-        context = invocation.context()
+        context = RunContext.of(invocation)
         try:
             value = await invocation.run(partial(hook, context))
-            if actor.run.explaining:
-                invocation.state.finish()
-            else:
-                await session.commit(invocation.state, invocation.author)
+            if not actor.run.explaining:
+                await invocation.commit()
             break
-        except Paused:
-            await session.commit(invocation.state, invocation.author, invocation.keep_for_replay)
-            raise
-        except StateConflictError as conflict:
-            invocation.state.fail(conflict)
+        except StateConflictError:
             if invocation.replay.steps or not runs_left:  # it has had effects
                 raise
         finally:
-            if not invocation.state.finished:
-                session.finish(invocation.state, invocation.author)
+            invocation.close()
     if context.outcome:
         note_outcome(actor, frame.hook, context.outcome)
     frame.hook = ""

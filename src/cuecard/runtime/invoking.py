@@ -1,13 +1,15 @@
 """Running a tool: its confirmation, its extensions, its timeout, and what a failure tells."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from cuecard.core.errors import (
     ConfigError,
+    ModelError,
     StateConflictError,
     StateError,
     ToolError,
@@ -35,7 +37,9 @@ from cuecard.tools.base import (
     Transfer,
 )
 
+INTERRUPTED = "Interrupted: the call was started but did not finish. It may have had effects."
 DENIED = "Denied: the call was not confirmed, so nothing was run."
+_deadlines: ContextVar[tuple[asyncio.Timeout, ...]] = ContextVar("deadlines", default=())
 
 
 class Paused(BaseException):
@@ -56,9 +60,9 @@ async def confirm(
         actor.frame.agent,
         call_id,
         tool.name,
-        to_text(arguments),
+        to_text(actor.session.state.masked(arguments) if parent else arguments),  # it is stored
         "user" if who == "user" else "operator",
-        await settle(tool.preview(arguments)) if tool.preview else "",
+        actor.session.state.masked(await settle(tool.preview(arguments))) if tool.preview else "",
         parent,
     )
     run = actor.run
@@ -66,7 +70,7 @@ async def confirm(
     if decision is None:
         if not (approve := run.options.get("approve") or run.policy.approve):
             raise Paused(approval)
-        async with run.asking:
+        async with _clocks_stopped(), run.asking:
             await run.outbox.drained()
             try:
                 decision = as_decision(await settle(approve(approval)))
@@ -77,6 +81,25 @@ async def confirm(
         raise ToolDeniedError(f"{DENIED} The reason given: {decision.reason}")
     if decision is not True:
         raise ToolDeniedError(DENIED)
+
+
+@asynccontextmanager
+async def _clocks_stopped() -> AsyncIterator[None]:
+    """The time that a person takes does not count against the tools that wait for them."""
+    loop = asyncio.get_running_loop()
+    left = [
+        (each, when - loop.time())
+        for each in _deadlines.get()
+        if (when := each.when()) and not each.expired()
+    ]
+    for deadline, _ in left:
+        deadline.reschedule(None)
+    try:
+        yield
+    finally:
+        for deadline, seconds in left:
+            with suppress(RuntimeError):  # that tool has ended
+                deadline.reschedule(loop.time() + seconds)
 
 
 def decision_key(approval: ApprovalEvent) -> str:
@@ -96,6 +119,9 @@ async def invoke(actor: Actor, tool: Tool, arguments: Arguments, context: ToolCo
     seconds = tool.timeout or actor.run.policy.tool_timeout
     token = outer_suffix.set(actor.run.suffix)
     deadline = asyncio.timeout(None if seconds == float("inf") else seconds)
+    clocks = _deadlines.set((*_deadlines.get(), deadline))
+    if not tool.read_only and tool.target is None:
+        actor.session.record.last_effect = actor.session.record.turn
     try:
         async with deadline:
             return await proceed(tool, arguments, context)
@@ -113,6 +139,7 @@ async def invoke(actor: Actor, tool: Tool, arguments: Arguments, context: ToolCo
         ) from None
     finally:
         outer_suffix.reset(token)
+        _deadlines.reset(clocks)
 
 
 def _run_tool(tool: Tool, arguments: Arguments, context: ToolContext) -> Awaitable[Any]:
@@ -148,7 +175,9 @@ def describe_failure(error: Exception, tool: Tool) -> tuple[ToolStatus, str]:
         return status, f"Error: {error} {undone}"
     if isinstance(error, StateError):
         return status, f"Error: {error}"
-    if not getattr(error, "is_logged", False):  # once, though it passes through several tools
+    if isinstance(error, ModelError):  # of a child turn; its text may quote the suffix
+        log.error("The tool '%s' (%s) failed: %s", tool.name, tool.source, error.storable or error)
+    elif not getattr(error, "is_logged", False):  # once, though it passes through several tools
         log.error("The tool '%s' (%s) raised an exception.", tool.name, tool.source, exc_info=error)
         with suppress(AttributeError):
             error.is_logged = True  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from cuecard.core.errors import ConfigError, ConflictError, CuecardError, Sessio
 from cuecard.core.events import ApprovalEvent, HandoverEvent, NoticeEvent, OutputEvent
 from cuecard.core.facts import Ending, StateChange
 from cuecard.core.functions import settle
-from cuecard.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.core.state import Changes
 from cuecard.prompt.config import InstructionProvider, ReadonlyContext
 from cuecard.runtime.calls import abandon_calls
@@ -42,6 +42,9 @@ async def take_turn(run: Run, incoming: list[Message]) -> TurnResult[Any] | Appr
         await (begin(run, incoming) if incoming else _resume(run))
 
     turn, actor, start = run.turn, Actor(run, run.turn.frame), len(session.messages)
+    run.replacement = turn.replacement = (
+        turn.replacement if run.replacement is None else run.replacement
+    )
     try:
         if record.status == "human":
             run.ending = HandoverEvent(run.speaker, "waiting")
@@ -94,35 +97,25 @@ async def begin(run: Run, incoming: list[Message], start: int | None = None) -> 
     if incoming and record.unfinished and not (record.current and record.current.approval):
         record.overtaken.append(record.turn)
     abandon_turn(run)
-    if run.options.get("redo"):
-        _omit_last_turn(run)
+    # A turn that may have changed something stays in sight, since that is the truth.
+    if run.options.get("redo") and record.last_effect < record.turn:
+        record.omitted.update(range(run.latest_request() or 0, len(session.messages)))
     record.turn += bool(incoming)
     if incoming and record.turn == 1:  # as from `create_session`; shared keys count once read
         found: Changes = {k: v for k, v in session.state.stored.items() if not k.startswith(SHARED)}
         if found:
             session.note(StateChange("found", *decoded(found)))
     start = len(session.messages) if start is None else start
+    record.omitted -= set(range(start, len(session.messages)))  # for a request that is tried again
     previous = record.active if record.active in run.team.members else None
     record.current = turn = TurnRecord(Frame(_first_agent(run), "check"), start, previous)
+    if not incoming and not run.explaining and record.stopped_at in run.team.members:
+        turn.frame = Frame(record.stopped_at or "", "reason")  # its first hooks have run
     turn.stop, record.escalation = record.escalation, None
     actor = Actor(run, turn.frame)
     if incoming:
         _receive(actor, incoming, run.options.get("idempotency_key") or "")
     await _take_state(actor)
-
-
-def _omit_last_turn(run: Run) -> None:
-    """A turn that may have changed something stays in sight, since that is the truth."""
-    messages, start = run.session.messages, run.latest_request()
-    tools = [tool for member in run.team.members.values() for tool in member.tools.values()]
-    harmless = {tool.name for tool in tools if tool.read_only}
-    ran = [
-        m
-        for m in messages[start:]
-        if isinstance(m, ToolResult) and m.status not in ("denied", "not_started")
-    ]
-    if start is not None and all(result.name in harmless for result in ran):
-        run.session.record.omitted.update(range(start, len(messages)))
 
 
 def _receive(actor: Actor, incoming: list[Message], key: str = "") -> None:
@@ -241,6 +234,8 @@ def abandon_turn(run: Run) -> None:
     if not (turn := record.current):
         return
     abandon_calls(Actor(run, turn.frame))
+    if turn.frame.stage == "check":  # no model may see a message that has not passed
+        record.omitted.update(range(turn.start, len(run.session.messages)))
     match _outcome_of(turn):  # a result has already told the model that this happened
         case Transfer(to):
             record.active = to
@@ -248,6 +243,8 @@ def abandon_turn(run: Run) -> None:
             record.status = "ended"
         case Escalate() as escalation:
             record.escalation = escalation
+    is_reasoning = turn.frame.stage in ("reason", "tools", "review")
+    record.stopped_at = turn.frame.agent if is_reasoning and not _outcome_of(turn) else None
     record.current = None
 
 
@@ -258,21 +255,24 @@ async def _give_up(actor: Actor, error: BaseException, start: int) -> None:
     session.record.unfinished = actor.frame.stage not in ("after", "done")
     for transaction in list(session.state.transactions):
         session.finish(transaction, None if transaction.finished else StateChange("written"))
+    turn_start = run.turn.start
     abandon_turn(run)
     # Only Cuecard's own errors are meant to be shown; another's text may hold a secret.
     text = storable_error(actor, error) if isinstance(error, CuecardError) else type(error).__name__
     ending = Ending("failed", text) if failed else Ending("cancelled")
     if run.unkept and not failed:
         actor.add(AssistantMessage("".join(run.unkept) + " [interrupted]", agent=agent))
-    elif failed and not any(
-        type(m) is AssistantMessage and not m.branch for m in session.messages[start:]
-    ):
+    elif failed and not any(map(_is_reply, session.messages[start:])):
         # It can be sent again, and one too large cannot block the session.
         for result in session.forget_unsaved():
             session.messages.append(result)
             session.record.window.size += 0 if result.branch else size_of(result)
         if (actor.request or 0) >= len(session.messages):
             ending = replace(ending, request=context.user_content)
+        elif not any(map(_is_reply, session.messages[turn_start:])):
+            session.record.omitted.update(
+                range(turn_start, len(session.messages))
+            )  # a hook saved it
     actor.note(replace(ending, version=run.version, time=time.time()))
     try:
         # A mistake in how the run was called starts no session.
@@ -285,6 +285,10 @@ async def _give_up(actor: Actor, error: BaseException, start: int) -> None:
         context.agent_name = run.team.root.name
         if text := await host_text(run.team.root.agent.error_message, context):
             await run.show(text)
+
+
+def _is_reply(message: Message) -> bool:
+    return isinstance(message, AssistantMessage) and not message.branch
 
 
 async def host_text(text: str | InstructionProvider | None, context: ReadonlyContext) -> str:

@@ -8,21 +8,23 @@ child turns run this same loop on frames of their own. The frames are stored, so
 confirmation paused can go on in another process.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from copy import deepcopy
 from functools import partial
+from itertools import takewhile
 from zlib import crc32
 
 from cuecard.core.errors import ConfigError, InputRefusedError, LimitError
 from cuecard.core.events import EndEvent, HandoverEvent, TransferEvent
 from cuecard.core.facts import Ending
 from cuecard.core.functions import locate, settle
-from cuecard.core.messages import AssistantMessage, ToolResult
+from cuecard.core.messages import AssistantMessage, ToolResult, UserMessage
+from cuecard.core.prompts import SEPARATOR
 from cuecard.runtime.agent import Hook, InputCheck
 from cuecard.runtime.calls import abandon_calls, serve_calls
 from cuecard.runtime.compose import tools_of
 from cuecard.runtime.context import RunContext, passing_context
-from cuecard.runtime.hooks import run_hook
+from cuecard.runtime.hooks import previewing, run_hook
 from cuecard.runtime.invoking import Paused
 from cuecard.runtime.reasoning import reason, review
 from cuecard.runtime.records import Stage
@@ -83,14 +85,27 @@ def set_defaults(actor: Actor, state: Transaction) -> None:
             state.set_copy(name, variable.default)
 
 
+def _checks_due(actor: Actor) -> dict[str, InputCheck]:
+    """Those of the agent and of all above it, the root's first. A delegate has none."""
+    frame, agents = actor.frame, [member.agent for member in reversed(actor.member.lineage)]
+    due = {a.name: a.check_input for a in agents if a.check_input and a.name not in frame.checked}
+    return {} if frame.sees or actor.run.explaining else due
+
+
+def _pass_to(actor: Actor, agent: str) -> None:
+    actor.frame.pass_to(agent)
+    actor.one_off_feedback = None
+    if _checks_due(actor):
+        actor.frame.stage = "check"
+
+
 async def _check(actor: Actor) -> Outcome | None:
-    """The checks of the agent and of all above it see the user's message, the root's first."""
     frame, session = actor.frame, actor.session
     words = outcome = None
-    if checks := [
-        m.agent.check_input for m in reversed(actor.member.lineage) if m.agent.check_input
-    ]:
-        words, outcome = await run_hook(actor, partial(_first_refusal, checks))
+    if checks := _checks_due(actor):
+        check_all = partial(_first_refusal, checks.values(), _request_text(actor))
+        words, outcome = await run_hook(actor, check_all)
+        frame.checked += checks
     frame.stage = "enter"
     if words is None:
         return outcome
@@ -108,9 +123,19 @@ async def _check(actor: Actor) -> Outcome | None:
     return None if isinstance(outcome, Transfer) else outcome
 
 
-async def _first_refusal(checks: list[InputCheck], context: RunContext) -> str | None:
+def _request_text(actor: Actor) -> str:
+    """With the user messages that came together with it, and have had no answer either."""
+    start = actor.window.start if actor.caller else actor.run.turn.start
+    before = reversed(actor.session.messages[start : (actor.request or 0) + 1])
+    texts = [m.text for m in takewhile(lambda m: isinstance(m, UserMessage), before)]
+    return SEPARATOR.join(reversed(texts))
+
+
+async def _first_refusal(
+    checks: Iterable[InputCheck], text: str, context: RunContext
+) -> str | None:
     for check in checks:
-        verdict: object = await settle(check(context, context.user_content))
+        verdict: object = await settle(check(context, text))
         if isinstance(verdict, str):
             return verdict
         if verdict not in (None, True):
@@ -123,7 +148,8 @@ async def _first_refusal(checks: list[InputCheck], context: RunContext) -> str |
 
 async def _outcome_of(actor: Actor, hook: Hook | None) -> Outcome | None:
     async def run(context: RunContext) -> None:
-        await settle(hook and hook(context))
+        with previewing(actor):
+            await settle(hook and hook(context))
 
     return (await run_hook(actor, run))[1] if hook else None
 
@@ -133,7 +159,7 @@ async def enter(actor: Actor) -> Outcome | None:
     if outcome := await _outcome_of(actor, agent.before_reasoning):
         return outcome
     if agent.entry:
-        actor.frame.agent = agent.entry
+        _pass_to(actor, agent.entry)
     else:
         actor.frame.stage = "reason"
     return None
@@ -183,8 +209,7 @@ async def follow(actor: Actor, outcome: Outcome) -> None:
         case Transfer(to):
             _check_route(actor, to)
             before = frame.agent
-            frame.pass_to(to)
-            actor.one_off_feedback = None
+            _pass_to(actor, to)
             if not actor.caller:
                 record.active = to
             await actor.tell(TransferEvent(before, to))

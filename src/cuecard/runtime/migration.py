@@ -94,17 +94,19 @@ def _frame(old: Json, progress: Json, messages: Sequence[Message]) -> Json:
 
 def _pause(approval: Json, old: Json, top: Json, state: Mapping[str, bytes]) -> Json:
     """The first release named a call that code made after its caller: "call_7.1"."""
-    calls, call_id = top["batch"]["open"] if "batch" in top else [], approval["call_id"]
-    if call_id not in calls:
+    owners = top["batch"]["running"] if "batch" in top else [top["hook"]]
+    replays: Json = {owner: {"steps": {}} for owner in owners}
+    finished = {key.rpartition(" ")[::2]: done for key, done in old.get("results", {}).items()}
+    for (call_id, name), (status, value) in finished.items():
+        steps = replays.setdefault(call_id.rpartition(".")[0], {"steps": {}})["steps"]
+        steps[call_id] = {"name": name, "status": status, "value": value}
+    call_id, undo = approval["call_id"], old.get("undo", {})
+    if any(call_id.startswith(f"{owner}.") for owner in owners):
         approval["parent_call_id"] = call_id.rpartition(".")[0]
-    owner = next((c for c in calls if call_id.startswith(f"{c}.")), top.get("hook"))
-    undo = old.get("undo", {})
-    owners = top["batch"]["running"] if "batch" in top else [owner]
-    top["replays"] = {
-        each: {"steps": {k: v for k, v in old.get("results", {}).items() if k.startswith(each)}}
-        for each in owners
-    }
-    if owner in top["replays"]:
-        base = {key: state.get(key) for key in undo}
-        top["replays"][owner] |= {"first": undo, "base": base, "waiting": [call_id]}
+        while call_id not in owners:
+            replay = replays.setdefault(call_id.rpartition(".")[0], {"steps": {}})
+            replay["steps"][call_id] = {"name": ""}
+            replay |= {"first": undo, "base": {key: state.get(key) for key in undo}}
+            call_id = call_id.rpartition(".")[0]
+    top["replays"] = replays
     return {"approval": approval, "decisions": old.get("decisions", {})}

@@ -51,7 +51,7 @@ class Options(TypedDict, total=False):
     session_id: str | None
     user_id: str | None
     state: Mapping[str, Any] | None  # merged before the turn
-    grants: Mapping[str, Any] | None  # state that holds for this run alone, and is never stored
+    grants: Mapping[str, Any] | None  # state that holds for this run alone
     files: Sequence[PathLike | Attachment]
     suffix: str | None  # for this run alone, in place of the runner's; always literal text
     model: str | Model | None  # in place of every agent's own

@@ -33,7 +33,6 @@ from cuecard.runtime.run import Actor
 from cuecard.tools.base import Outcome
 
 MAX_REJECTIONS = 3
-MAX_WITHHELD = 8  # messages, for one call
 NO_NEW_MESSAGE = "[no new message from the user]"
 TURNED_DOWN = "[That answer was not accepted, and the user has not seen it. Give a better one.]"
 
@@ -124,7 +123,7 @@ async def _ask(actor: Actor, composed: Composed, live: bool, previews: bool) -> 
                 ):
                     raise
             except ContentRefusedError:
-                if (live and actor.run.unkept) or len(withheld) == MAX_WITHHELD:
+                if live and actor.run.unkept:
                     raise
                 if (position := await refusals.find_refused(actor, call)) is None:
                     raise
@@ -136,7 +135,7 @@ async def _ask(actor: Actor, composed: Composed, live: bool, previews: bool) -> 
     if not actor.caller:
         record.accepted = len(actor.session.messages)
     for position in withheld:
-        what = refusals.describe(actor.session.messages[position])
+        what = refusals.describe(actor, position)
         await actor.notice("withheld", f"The provider refuses {what}, so it is no longer sent.")
     return said
 

@@ -39,11 +39,13 @@ class Batch(Struct, omit_defaults=True):
     outcomes: dict[str, Outcome] = {}  # what each call asked to happen once all are done
 
 
-class Step(Struct, frozen=True, array_like=True):
-    """A call, a child turn or an update that a function has finished."""
+class Step(Struct, frozen=True, omit_defaults=True):
+    """A call, a child turn or an update that a function has begun."""
 
-    status: ToolStatus
-    value: Any
+    name: str
+    digest: int = 0  # of its input
+    status: ToolStatus | None = None  # None while it waits
+    value: Any = None
     changes: Changes = {}  # to that function's view of the state
     outcome: Outcome | None = None
 
@@ -51,10 +53,11 @@ class Step(Struct, frozen=True, array_like=True):
 class Replay(Struct, omit_defaults=True):
     """What lets a function that a pause interrupted run again and repeat no effect."""
 
-    steps: dict[str, Step] = {}
+    steps: dict[str, Step] = {}  # by id
+    in_order: bool = True  # one task took them all
     first: Changes = {}  # the state as it read it
     base: Changes = {}  # and as it left it
-    waiting: list[str] = []  # the calls and child turns that it stopped in
+    stored: dict[str, bytes] = {}  # extensions' values as it read them
 
 
 class Rejected(Struct, frozen=True):
@@ -75,6 +78,7 @@ class Frame(Struct, omit_defaults=True):
     sees: int = 0  # a delegate sees this many messages of its caller's history
     request: int | None = None  # where its own request stands, if it has a branch
     phase: str = "reason"
+    checked: list[str] = []  # the agents whose `check_input` the request has passed
     batch: Batch | None = None  # in stage "tools"
     reply: AssistantMessage | None = None  # in stage "review", and from there on its answer
     rejected: Rejected | None = None
@@ -96,6 +100,7 @@ class TurnRecord(Struct, omit_defaults=True):
     frame: Frame
     start: int = 0  # how many messages came before its own
     previous_agent: str | None = None
+    replacement: str | None = None  # a system message that came with the request
     steps: int = 0  # model calls that count against `max_steps`
     spent: list[tuple[str, Usage]] = []  # by each model call
     route: list[tuple[str, int]] = []  # each agent transferred to, with a hash of the state
@@ -112,11 +117,13 @@ class SessionRecord(Struct, omit_defaults=True):
     status: Literal["open", "human", "ended"] = "open"
     usage: Usage = Usage()
     notes: dict[str, Any] = {}
+    last_effect: int = 0  # the latest turn that ran a tool which is not `read_only`
     hooks: int = 0  # how many have begun
     found: dict[str, int] = {}  # a hash of each shared value, as the facts have it
     # Turns that did not run to their end
     current: TurnRecord | None = None
     unfinished: bool = False  # the last turn, also after a failure
+    stopped_at: str | None = None  # the agent that was reasoning by then
     overtaken: list[int] = []  # turns that were still unfinished when the next began
     escalation: Escalate | None = None  # asked for by a turn that stopped before it was made
     # The history as a model sees it

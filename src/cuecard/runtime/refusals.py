@@ -5,11 +5,11 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from cuecard.core.errors import ContentRefusedError
-from cuecard.core.messages import AssistantMessage, Message, ToolResult
+from cuecard.core.messages import AssistantMessage, ToolResult
 from cuecard.extensions.base import ModelCall
 from cuecard.runtime.compaction import requests_of
 from cuecard.runtime.completion import complete
-from cuecard.runtime.history import history, visible
+from cuecard.runtime.history import SUMMARY, history, visible
 from cuecard.runtime.run import Actor
 
 
@@ -21,7 +21,8 @@ async def find_refused(actor: Actor, call: ModelCall) -> int | None:
     """
     record, messages = actor.session.record, actor.session.messages
     spared = requests_of(actor) | record.withheld
-    suspects = [i for i in (*actor.window.pinned, *visible(actor)) if i not in spared]
+    sent = [*[SUMMARY] * bool(actor.window.summary), *actor.window.pinned, *visible(actor)]
+    suspects = [i for i in sent if i not in spared]
     new = [i for i in suspects if i >= record.accepted and isinstance(messages[i], ToolResult)]
     if len(new) == 1:
         return new[0]
@@ -47,8 +48,10 @@ async def find_refused(actor: Actor, call: ModelCall) -> int | None:
     return suspects[taken]
 
 
-def describe(message: Message) -> str:
-    if isinstance(message, ToolResult):
+def describe(actor: Actor, position: int) -> str:
+    if position == SUMMARY:
+        return "the summary of the earlier conversation"
+    if isinstance(message := actor.session.messages[position], ToolResult):
         return f"the result of '{message.name}' (call {message.call_id})"
     return (
         "an earlier reply" if isinstance(message, AssistantMessage) else "an earlier user message"

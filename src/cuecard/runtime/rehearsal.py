@@ -50,8 +50,8 @@ async def stand_by(run: Run, incoming: list[Message], agent: str | None) -> Acto
     return Actor(run, frame)
 
 
-async def next_prompt(actor: Actor, phase: str, *, stay: bool) -> Prompt:
-    """The next model call's prompt. With `stay`, this agent's, wherever its hooks would go."""
+async def next_composed(actor: Actor, phase: str, *, stay: bool) -> Composed:
+    """What the next model call is given. With `stay`, this agent's, wherever its hooks would go."""
     frame = actor.frame
     while True:
         if frame.stage == "enter":
@@ -61,10 +61,14 @@ async def next_prompt(actor: Actor, phase: str, *, stay: bool) -> Prompt:
         else:
             frame.phase = phase
             if isinstance(composed := await compose(actor, stay=stay), Composed):
-                break
+                return composed
             outcome = composed
         if outcome:
             await follow(actor, outcome)
+
+
+async def next_prompt(actor: Actor, phase: str, *, stay: bool) -> Prompt:
+    composed = await next_composed(actor, phase, stay=stay)
     is_named = actor.run.options.get("model") or actor.member.named_model
     model = actor.model if is_named else _Unchosen()
     placed = await lay_out(

@@ -5,8 +5,10 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
+from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
+from cuecard.core.errors import ConfigError
 from cuecard.core.events import Event, NoticeEvent, StateEvent, TextEvent
 from cuecard.core.facts import Fact
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
@@ -22,7 +24,7 @@ from cuecard.runtime.records import Frame, TurnRecord, Window
 from cuecard.runtime.session import OpenSession, decoded
 from cuecard.runtime.team import Member, Team, overridden
 from cuecard.sessions.base import Lease, SessionKey
-from cuecard.tools.base import Tool
+from cuecard.tools.base import Lasts, Tool
 
 T = TypeVar("T")
 MESSAGE_SIZE = 48  # what a message costs besides its text, in characters
@@ -34,6 +36,11 @@ def size_of(message: Message) -> int:
         return sum([MESSAGE_SIZE + len(call.arguments) for call in message.calls], size)
     files = message.files if isinstance(message, UserMessage) else ()
     return sum([len(file.text) for file in files if file.inline], size)
+
+
+def as_type(value: Any, kind: type[T]) -> T:
+    """The hook is for pydantic's models, which it does not import."""
+    return convert(value, kind, dec_hook=lambda model, given: model.model_validate(given))
 
 
 class Run:
@@ -53,10 +60,17 @@ class Run:
         self.team, self.policy, self.options, self.work = team, policy, options, work
         self.session = session = OpenSession(key, lease, team, self._announce)
         self.view = SessionView(
-            key.session_id, key.app_name, key.user_id, session.state, session.messages
+            key.session_id,
+            key.app_name,
+            key.user_id,
+            session.state,
+            session.messages,
+            session.record.omitted,
         )
         self.outbox = Outbox(traces=options.get("trace", False), listens=listens)
         self.extensions = [*policy.extensions, *options.get("extensions", ())]
+        if not all(isinstance(extension, Extension) for extension in self.extensions):
+            raise ConfigError("extensions takes a list of instances of Extension.")
         if "opentelemetry.trace" in sys.modules:  # else there is no exporter to pay for
             from cuecard.extensions.tracing import Tracing
 
@@ -131,6 +145,8 @@ class Actor:
             self.request = frame.request if team else caller.request
         self.answer: tuple[Any] | None = None  # its validated value, if this run saw it
         self.one_off_feedback: Section | None = None  # which its frame must not store
+        # Held by a `sequential` tool, and shared with the delegates that work beside this agent.
+        self.alone: asyncio.Lock = caller.alone if caller else asyncio.Lock()
         self.tools: dict[str, Tool] | None = None  # those that its open calls were made with
 
     @property
@@ -184,6 +200,22 @@ class Actor:
 
     def readonly_context(self) -> ReadonlyContext:
         return ReadonlyContext(state=self.session.state, **self.context_fields())
+
+    def notes(self, lasts: Lasts) -> dict[str, Any]:
+        if lasts == "session":
+            return self.session.record.notes
+        return self.run.turn.notes if lasts == "turn" else self.frame.notes
+
+    def stored(self, key: str, kind: type[T], lasts: Lasts) -> T:
+        notes, typed = self.notes(lasts), self.run.typed
+        if key not in notes or id(notes[key]) not in typed:  # it is as the store gave it
+            try:
+                value = as_type(notes[key], kind) if key in notes else kind()
+            except ValidationError as error:  # its type has been edited since
+                value, problem = kind(), f"The stored value '{key}' begins afresh: {error}."
+                self.run.outbox.post(NoticeEvent(self.frame.agent, "stored_value", problem))
+            notes[key] = typed[id(value)] = value
+        return notes[key]  # type: ignore[no-any-return]
 
     def add(self, message: Message) -> None:
         if message.branch != self.frame.branch:

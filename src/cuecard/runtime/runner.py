@@ -9,10 +9,11 @@ from msgspec import Struct
 from cuecard.core.errors import ConfigError, ConflictError, CuecardError, SessionError, did_you_mean
 from cuecard.core.events import AnyEvent, ApprovalEvent, Branch
 from cuecard.core.messages import AssistantMessage, Message, Todo, Usage
+from cuecard.core.offline import PREVIEW, offline
 from cuecard.core.prompts import Prompt
 from cuecard.core.state import to_json
 from cuecard.extensions.base import Extension, ModelCall
-from cuecard.models.base import Model, Reply, offline
+from cuecard.models.base import Model, Reply
 from cuecard.prompt.config import Deps
 from cuecard.runtime import lifecycle, rehearsal
 from cuecard.runtime.agent import Agent, AnyAgent
@@ -47,9 +48,6 @@ from cuecard.tools.base import Output, Tool
 T = TypeVar("T")
 PHASES = ("reason", "task_execution", "review", "response")
 Events = AsyncGenerator[AnyEvent, None]
-_EXPLAINING = (
-    "explain calls no model. Use ctx.run, which does nothing here, or test ctx.explaining."
-)
 
 
 class ApprovalRequiredError(CuecardError):
@@ -102,8 +100,6 @@ class Runner(Generic[Deps, Output]):
             raise ConfigError("session_service takes a store, as from cuecard.sessions.open_store.")
         if not isinstance(append_system_prompt, str | None):
             raise ConfigError("append_system_prompt takes text. For a file, write '@PATH'.")
-        if not all(isinstance(extension, Extension) for extension in extensions):
-            raise ConfigError("extensions takes a list of instances of Extension.")
         self.agent, self.app_name, self.user_id = agent, app_name or agent.name, user_id
         self.session_service = session_service or InMemorySessionService()
         self.append_system_prompt = append_system_prompt
@@ -329,11 +325,8 @@ class Runner(Generic[Deps, Output]):
     ) -> T:
         """Look at an agent as the next turn would find it."""
         run = await self._snapshot(options)
-        token = offline.set(offline.get() or _EXPLAINING)
-        try:
+        with offline(PREVIEW):
             return await look(await rehearsal.stand_by(run, incoming, agent))
-        finally:
-            offline.reset(token)
 
     async def _snapshot(self, options: RunOptions) -> Run:
         """A run on a copy of a session, which need not wait for a turn that is under way."""

@@ -8,7 +8,13 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
-from cuecard.core.errors import SessionError, StaleStateError, StateConflictError
+from cuecard.core.errors import (
+    ConfigError,
+    SessionError,
+    StaleStateError,
+    StateConflictError,
+    StateError,
+)
 from cuecard.core.facts import Fact, StateChange
 from cuecard.core.messages import ToolResult
 from cuecard.core.prompts import CallRecord
@@ -54,12 +60,16 @@ class OpenSession:
             setattr(self.record, name, getattr(stored, name))
         return [message for message in lost if isinstance(message, ToolResult)]
 
-    async def save(self, *, refresh: bool = False, quietly: bool = False) -> None:
+    async def save(
+        self, *, refresh: bool = False, quietly: bool = False, first: Callable[[], object] = bool
+    ) -> None:
         """Store all that is finished. With `refresh`, also see what others have since stored.
 
-        Writes that cannot stand are an error, or are `quietly` left out.
+        Writes that cannot stand are an error, or are `quietly` left out. `first` is called once no
+        commit is under way, which could yet take a result back.
         """
         async with self._saving:
+            first()
             while True:
                 try:
                     return await self._save(refresh)
@@ -103,11 +113,13 @@ class OpenSession:
             try:
                 result = change(transaction)
                 await self.commit(transaction, by)
-            except StateConflictError:
-                continue
-            finally:
+            except BaseException as error:
+                transaction.fail(StateError("The change was not made."))
                 transaction.finish()
-            return result
+                if not isinstance(error, StateConflictError):
+                    raise
+            else:
+                return result
 
     async def _save(
         self, refresh: bool, taken_back: tuple[Transaction, Fact | None] | None = None
@@ -132,7 +144,12 @@ class OpenSession:
 
     async def _write(self, refresh: bool) -> None:
         self._note_found()
-        unsaved, record = self.state.unsaved(), to_json(self.record)
+        try:
+            unsaved, record = self.state.unsaved(), to_json(self.record)
+        except TypeError as error:
+            raise ConfigError(
+                f"A value in ctx.stored or ctx.notes cannot be stored: {error}."
+            ) from None
         messages, calls, facts = self.messages[self._saved_messages :], self.calls[:], self.facts[:]
         news = messages or calls or facts or unsaved.changes or record != self._saved_record
         shared, cancelled = None, None

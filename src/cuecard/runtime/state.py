@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cuecard.core.errors import StateConflictError, StateError
+from cuecard.core.prompts import not_stored
 from cuecard.core.state import Changes, encode_value, to_json
 from cuecard.runtime.agent import Variable
 
@@ -39,15 +40,54 @@ def merge(key: str, base: Any, mine: Any, theirs: Any) -> Any:
             return {name: value for name, value in merged.items() if value is not _ABSENT}
     elif isinstance(mine, list) and isinstance(theirs, list):
         old = [] if base in (_ABSENT, None) else base
-        if (
-            isinstance(old, list)
-            and _same(mine[: len(old)], old)
-            and _same(theirs[: len(old)], old)
-        ):
-            added, others = mine[len(old) :], theirs[len(old) :]
-            if not any(item in others for item in added):
+        if isinstance(old, list) and _same(mine[: len(old)], old):
+            added, others = mine[len(old) :], _added(old, theirs)
+            if others is not None and not any(item in others for item in added):
                 return theirs + added
     raise StateConflictError(key)
+
+
+def _added(old: list[Any], new: list[Any]) -> list[Any] | None:
+    """What `new` has besides all of `old` in its order. None if it lacks some of that."""
+    added, kept = [], 0
+    for item in new:
+        if kept < len(old) and _same(item, old[kept]):
+            kept += 1
+        else:
+            added.append(item)
+    return added if kept == len(old) else None
+
+
+def _without(before: Any, after: Any, now: Any) -> Any:
+    """`now`, less a change from `before` to `after`, as far as that can still be told apart."""
+    if _same(now, after):
+        return before
+    if isinstance(after, dict) and isinstance(now, dict):
+        old = before if isinstance(before, dict) else {}
+        sides = {
+            name: [side.get(name, _ABSENT) for side in (old, after, now)] for name in now | old
+        }
+        left = {name: _without(*values) for name, values in sides.items()}
+        return {name: value for name, value in left.items() if value is not _ABSENT}
+    if isinstance(after, list) and isinstance(now, list):
+        rest = now[::-1]
+        for item in _added(before if isinstance(before, list) else [], after) or ():
+            with suppress(ValueError):
+                rest.remove(item)
+        return rest[::-1]
+    return now
+
+
+def assign(target: Any, source: Any) -> None:
+    """Give a list, a dict or a record another's content, for those who still hold it."""
+    if isinstance(target, list):
+        target[:] = source
+    elif isinstance(target, dict):
+        target.clear()
+        target.update(source)
+    else:
+        for name in getattr(target, "__struct_fields__", None) or vars(source):
+            setattr(target, name, getattr(source, name))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -58,13 +98,28 @@ def _decode(raw: bytes | None) -> Any:
     return _ABSENT if raw is None else msgspec.json.decode(raw)
 
 
+def _encode(value: Any) -> bytes | None:
+    return None if value is _ABSENT else to_json(value)
+
+
 def _merge_json(
     key: str, base: bytes | None, mine: bytes | None, theirs: bytes | None
 ) -> bytes | None:
     if base == theirs:
         return mine
-    merged = merge(key, _decode(base), _decode(mine), _decode(theirs))
-    return None if merged is _ABSENT else to_json(merged)
+    return _encode(merge(key, _decode(base), _decode(mine), _decode(theirs)))
+
+
+def _swapped(value: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    if pairs and isinstance(value, dict):
+        return {key: _swapped(item, pairs) for key, item in value.items()}
+    if pairs and isinstance(value, list):
+        return [_swapped(item, pairs) for item in value]
+    for old, new in pairs:
+        if _same(value, old):
+            return new
+        value = value.replace(str(old), str(new)) if isinstance(value, str) else value
+    return value
 
 
 def _put(values: dict[str, bytes], key: str, raw: bytes | None) -> None:
@@ -75,8 +130,7 @@ def _put(values: dict[str, bytes], key: str, raw: bytes | None) -> None:
 
 
 class Write(NamedTuple):
-    """What one transaction did to a key that the store does not know of yet."""
-
+    key: str
     before: bytes | None
     after: bytes | None
     was_read: bool  # so it rests on the value before
@@ -106,10 +160,25 @@ class State(Mapping[str, Any]):
     def is_temp(self, key: str) -> bool:
         return key in self.temp or key.startswith("temp:")
 
+    def one_off_values(self) -> dict[str, Any]:
+        return {key: value for key, value in self.temp.items() if key.startswith("temp:")}
+
+    def masked(self, value: Any) -> Any:
+        """A JSON value with a marker wherever it repeats a `temp:` value."""
+        return _swapped(value, [(secret, not_stored(key)) for key, secret in self._secrets()])
+
+    def unmasked(self, value: Any) -> Any:
+        return _swapped(value, [(not_stored(key), secret) for key, secret in self._secrets()])
+
+    def _secrets(self) -> list[tuple[str, Any]]:
+        """A very short value would be found in any text."""
+        pairs = self.one_off_values().items()
+        return [(f"{{{k}}}", v) for k, v in pairs if type(v) in (str, int) and len(str(v)) > 3]
+
     def read(self, key: str, reader: "Transaction | None" = None) -> bytes | None:
         """A key's JSON, with what open transactions have changed in place."""
         with self.lock:
-            for other in self.transactions:
+            for other in tuple(self.transactions):
                 if other is not reader and key in other.copies:
                     other.publish_quietly(key)
             if key.startswith(SHARED):
@@ -159,6 +228,8 @@ class State(Mapping[str, Any]):
             for transaction, key, write in unsaved.writes:
                 if transaction.writes.get(key) is write:
                     del transaction.writes[key]
+                if transaction.finished:
+                    transaction.log = []
             self.transactions = [t for t in self.transactions if t.writes or not t.finished]
             if shared is not None:
                 busy = {key for transaction in self.transactions for key in transaction.writes}
@@ -197,10 +268,11 @@ class Transaction(MutableMapping[str, Any]):
         self.first: Changes = {}
         self.base: Changes = {}  # the JSON of each copy when it was read or last published
         self.copies: dict[str, Any] = {}
-        self.writes: dict[str, Write] = {}
+        self.writes: dict[str, Write] = {}  # the last to each key, until the store has it
+        self.log: list[Write] = []  # all that could yet be taken back
         self.changed: Changes = {}  # all that it has published
         self.failure: StateError | None = None
-        self.replaying = self.finished = self._discarded = False
+        self.replaying = self.finished = self._frozen = False
         self._temp_seen: dict[str, Any] = {}
         with state.lock:
             state.transactions.append(self)
@@ -286,7 +358,7 @@ class Transaction(MutableMapping[str, Any]):
         return None if value is _ABSENT else encode_value(key, value, has_user=self.state.has_user)
 
     def _publish(self, key: str, *, assigned: bool = False) -> None:
-        if self.replaying or self.finished or self.failure or self._discarded:
+        if self.replaying or self.finished or self.failure or self._frozen:
             return
         mine, was_read = self._encoded(key), key in self.first
         if key in self.base and mine == self.base[key] and (was_read or not assigned):
@@ -299,9 +371,9 @@ class Transaction(MutableMapping[str, Any]):
             after = _merge_json(key, self.base[key], mine, theirs)
         else:  # a value that rests on nothing replaces whatever is there
             theirs, after = state.current.get(key), mine
-        before = self.writes[key].before if key in self.writes else theirs
         self.base[key], self.changed[key] = mine, after
-        self.writes[key] = Write(before, after, was_read)
+        self.writes[key] = Write(key, theirs, after, was_read)
+        self.log.append(self.writes[key])
         _put(state.current, key, after)
         state.written.append(key)
 
@@ -313,23 +385,30 @@ class Transaction(MutableMapping[str, Any]):
             self.fail(error)
 
     def fail(self, error: StateError) -> None:
-        """Take back what is not stored yet, unless another call has built on it."""
-        with self.state.lock:
-            self.failure = self.failure or error
-            for key, write in self.writes.items():
-                if self.state.current.get(key) == write.after:
-                    _put(self.state.current, key, write.before)
-            self.writes, self.changed = {}, {}
+        """Take its writes back, also those that went to the store with another call's."""
+        state = self.state
+        with state.lock:
+            self.failure, repair = self.failure or error, Transaction(state)
+            for key, before, after, _ in reversed(self.log):
+                now = state.current.get(key)
+                _put(state.current, key, _encode(_without(*map(_decode, (before, after, now)))))
+                if key not in self.writes:
+                    repair.writes[key] = Write(key, now, state.current.get(key), True)
+            self.writes, self.log, self.changed = {}, [], {}
+            repair.finish()
 
-    def discard(self) -> None:
-        """Publish nothing from now on."""
-        self._discarded = True
+    def freeze(self) -> None:
+        """Publish what it has, and nothing from now on."""
+        with self.state.lock:
+            for key in list(self.copies):
+                self.publish_quietly(key)
+            self._frozen = True
 
     def finish(self) -> None:
         """Publish the rest. All that it wrote goes with the next save, unless it has failed."""
         with self.state.lock:
             self.replaying = False
-            for key in self.copies:
+            for key in list(self.copies):
                 self.publish_quietly(key)
             self.finished = True
             if not self.writes:
@@ -341,30 +420,20 @@ class Transaction(MutableMapping[str, Any]):
         """Whether only the store can say that its writes stand."""
         return any(w.was_read and key.startswith(SHARED) for key, w in self.writes.items())
 
-    def snapshot(self) -> Changes:
-        with self.state.lock:
-            return {key: self._encoded(key) for key in self.copies}
-
-    def written_since(self, snapshot: Changes) -> Changes:
-        before = self.first | snapshot
-        return {key: raw for key, raw in self.snapshot().items() if before.get(key, b"") != raw}
-
-    def catch_up(self, keys: Iterable[str]) -> None:
+    def catch_up(self, keys: Iterable[str]) -> Changes:
         """See what was written to these keys on this function's behalf."""
         with self.state.lock:
-            for key in self.copies.keys() & keys:
+            seen = self.copies.keys() & keys
+            for key in seen:
                 self.publish_quietly(key)
                 self.base[key] = raw = self.state.current.get(key)
                 self.adopt(key, raw)
+            return {key: self.base[key] for key in seen}
 
     def adopt(self, key: str, raw: bytes | None) -> None:
-        """Give a copy another value, in place, since the function may still hold it."""
         old, new = self.copies.get(key), _decode(raw)
-        if isinstance(old, list) and isinstance(new, list):
-            old[:] = new
-        elif isinstance(old, dict) and isinstance(new, dict):
-            old.clear()
-            old.update(new)
+        if type(old) is type(new) and isinstance(old, list | dict):
+            assign(old, new)
         else:
             self.copies[key] = new
 
