@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cuecard.core.prompts import CallRecord
-from cuecard.models.base import Model, offline
+from cuecard.models.base import Model
 from cuecard.runtime.agent import AnyAgent
 from cuecard.runtime.runner import Runner
 from cuecard.testing import roles
@@ -16,12 +16,6 @@ from cuecard.testing.names import check_names
 from cuecard.testing.replies import Replies
 from cuecard.testing.results import Outcome
 from cuecard.testing.subject import Subject
-
-_OFFLINE = (
-    "The agent's code made a Runner of its own, and a scripted or replayed test calls no real "
-    "model. Use `await ctx.run(agent, ...)`, whose replies then come from 'model:' or the "
-    "recording, or mock the tool that makes the Runner."
-)
 
 
 class Player:
@@ -65,14 +59,9 @@ class Player:
         A `call_model` option sees the calls of the judge and the simulated user too.
         """
         replies = replies or Replies()
-        conversation = Conversation(
+        return await Conversation(
             self.subject, self._cast, case, replies, clock, on_call, options
-        )
-        token = offline.set(offline.get() if replies.mode == "live" else _OFFLINE)
-        try:
-            return await conversation.play()
-        finally:
-            offline.reset(token)
+        ).play()
 
     @cached_property
     def _cast(self) -> Cast:
