@@ -558,3 +558,25 @@ async def test_feedback_does_not_follow_a_transfer(key):
 async def test_explain_takes_files_without_a_message():
     prompt = await Runner(Agent("a")).explain(files=[Attachment("notes", "Hello")])
     assert '["notes"]' in prompt.text
+
+
+@pytest.mark.parametrize(
+    ("leave", "asked", "shown"),
+    [
+        (lambda ctx: ctx.transfer("b"), None, "B"),
+        (lambda ctx: ctx.transfer("b"), "a", "A"),
+        (lambda ctx: ctx.escalate("why"), None, "A"),
+        (lambda ctx: ctx.end_session(), None, "A"),
+    ],
+)
+async def test_explain_follows_a_hooks_transfer_unless_an_agent_is_named(leave, asked, shown):
+    agent = Agent("a", "A", before_reasoning=leave, sub_agents=[Agent("b", "B")])
+    sections = (await Runner(agent).explain(agent=asked)).sections
+    assert [s.text for s in sections if s.name == "instruction"] == [shown]
+
+
+@pytest.mark.parametrize("value", [7, {"a": 1}, ["text"]])
+async def test_an_instruction_function_that_gives_no_text_is_named(value):
+    runner, _ = scripted(Agent("a", lambda ctx: value), "unused")
+    with pytest.raises(errors.ConfigError, match=r"test_composing.py:\d+: .* must return text"):
+        await runner.run("Hi")

@@ -266,3 +266,11 @@ async def test_an_empty_summary_replaces_nothing():
     await collect(runner)
     assert model.requests[2].settings.max_tokens is None
     assert model.requests[3].messages[0].text == "First"
+
+
+async def test_reading_the_plan_gives_it_and_changes_nothing():
+    read = call("manage_todo_list", operation="read")
+    runner, model = scripted(PLANNER, write("Dig"), read, WORK, update(done(0)), "Done")
+    events = await collect(runner)
+    assert '"title":"Dig"' in model.requests[2].messages[-1].text
+    assert len(of_type(events, "plan")) == 2
