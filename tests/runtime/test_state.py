@@ -90,8 +90,7 @@ async def test_a_call_that_loses_keeps_none_of_its_writes_and_asks_for_nothing(s
         ctx.state["user:credit"] -= 100
         ctx.state["paid"] = True
         ctx.end_session()
-        changes = {"user:credit": b"0"}
-        await stores[1].save_shared_state(app_name="a", user_id="u", changes=changes)
+        await stores[1].create_session(app_name="a", user_id="u", state={"user:credit": 0})
 
     agent = Agent("a", tools=[spend])
     runner, _ = scripted(agent, call("spend"), "ok", user_id="u", session_service=stores[0])
@@ -211,8 +210,8 @@ async def test_a_guard_is_asked_again_with_what_others_have_stored():
     spent = []
 
     async def meanwhile(_):
-        changes = {"user:credit": b"0"}
-        await runner.session_service.save_shared_state(app_name="a", user_id="u", changes=changes)
+        store = runner.session_service
+        await store.create_session(app_name="a", user_id="u", state={"user:credit": 0})
         return True
 
     spend = tool(

@@ -97,7 +97,8 @@ def _pause(approval: Json, old: Json, top: Json, state: Mapping[str, bytes]) -> 
     owners = top["batch"]["running"] if "batch" in top else [top["hook"]]
     replays: Json = {owner: {"steps": {}} for owner in owners}
     finished = {key.rpartition(" ")[::2]: done for key, done in old.get("results", {}).items()}
-    for (call_id, name), (status, value) in finished.items():
+    for call_id, name in sorted(finished, key=lambda key: (len(key[0]), key)):  # as they began
+        status, value = finished[call_id, name]
         steps = replays.setdefault(call_id.rpartition(".")[0], {"steps": {}})["steps"]
         steps[call_id] = {"name": name, "status": status, "value": value}
     call_id, undo = approval["call_id"], old.get("undo", {})

@@ -43,6 +43,8 @@ EscalationHandler = Callable[[ReadonlyContext, str], MaybeAwaitable[bool | None]
 SUFFIX_VARIABLE = "CUECARD_APPEND_SYSTEM_PROMPT"
 # Set while a tool runs, so that an agent which the tool starts gets the suffix too.
 outer_suffix: ContextVar[Section | None] = ContextVar("outer_suffix")
+# Every run that starts in this context gets these too: a live test guards a hook's own Runner so.
+outer_extensions: ContextVar[Sequence[Extension]] = ContextVar("outer_extensions", default=())
 
 
 class Options(TypedDict, total=False):

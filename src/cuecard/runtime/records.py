@@ -43,7 +43,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     """A call, a child turn or an update that a function has begun."""
 
     name: str
-    digest: int = 0  # of its input
+    digest: int = 0  # of its input, or 0 where that is not known
     status: ToolStatus | None = None  # None while it waits
     value: Any = None
     changes: Changes = {}  # to that function's view of the state

@@ -135,7 +135,7 @@ class Invocation:
         replay.in_order &= task is self._task
         digest = 0 if self.is_one_off else crc32(to_text(given).encode(errors="replace"))
         alike = [key for key, step in self._recorded.items() if step.name in (name, "")]
-        same = [key for key in alike if self._recorded[key].digest == digest]
+        same = [key for key in alike if self._recorded[key].digest in (digest, 0)]
         for call_id in (alike if replay.in_order else same)[:1]:
             return call_id, self._recorded.pop(call_id)
         call_id = f"{self.id}.{len(replay.steps) + 1}"

@@ -19,7 +19,7 @@ from cuecard.extensions.stand_ins import StandIns
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import ReadonlyContext, SessionView
 from cuecard.runtime.emitting import Outbox, emit
-from cuecard.runtime.options import Policy, RunOptions
+from cuecard.runtime.options import Policy, RunOptions, outer_extensions
 from cuecard.runtime.records import Frame, TurnRecord, Window
 from cuecard.runtime.session import OpenSession, decoded
 from cuecard.runtime.team import Member, Team, overridden
@@ -69,6 +69,7 @@ class Run:
         )
         self.outbox = Outbox(traces=options.get("trace", False), listens=listens)
         self.extensions = [*policy.extensions, *options.get("extensions", ())]
+        self.extensions += [one for one in outer_extensions.get() if one not in self.extensions]
         if not all(isinstance(extension, Extension) for extension in self.extensions):
             raise ConfigError("extensions takes a list of instances of Extension.")
         if "opentelemetry.trace" in sys.modules:  # else there is no exporter to pay for

@@ -101,7 +101,7 @@ class Member:
     @cached_property
     def transfer(self) -> Tool:
         """The automatic transfer to this agent, which all of its neighbours share."""
-        return self.described(transfer_to(self.name))
+        return self.described(replace(transfer_to(self.name), source=self.agent.source))
 
     def _neighbours(self) -> Iterator[str]:
         if not self.agent.auto_transfer:
