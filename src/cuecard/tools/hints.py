@@ -7,6 +7,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from enum import Enum
 from functools import lru_cache, partial
 from itertools import pairwise
 from types import FrameType, UnionType
@@ -29,7 +30,7 @@ from typing import (
 import msgspec
 
 NO_DEFAULT: Any = inspect.Parameter.empty
-_FIELD_DOCSTRING = re.compile(r"""^[ \t]+\w+ *:[^\n]*[^:,(\s]\n[ \t]+["']""", re.MULTILINE)
+_FIELD_DOCSTRING = re.compile(r"""^[ \t]+\w+ *[:=][^\n]*[^:,(\s]\n[ \t]+["']""", re.MULTILINE)
 
 if sys.version_info >= (3, 14):  # where reading an annotation evaluates it
     from annotationlib import Format, get_annotations
@@ -108,7 +109,7 @@ def _import_for_checkers(name: str, owner: Any) -> Any:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 names = [(a.asname or a.name).partition(".")[0] for a in statement.names]
             elif isinstance(statement, ast.Assign | ast.AnnAssign):
-                names = [ast.unparse(getattr(statement, "target", None) or statement.targets[0])]  # type: ignore[union-attr]
+                names = [_target(statement)]
             else:
                 continue
             if name in names:
@@ -119,6 +120,11 @@ def _import_for_checkers(name: str, owner: Any) -> Any:
     if name not in scope:
         raise TypeError(f"'{name}' is not defined yet. Define or import it first.")
     return scope[name]
+
+
+def _target(statement: ast.Assign | ast.AnnAssign) -> str:
+    is_plain = isinstance(statement, ast.Assign)
+    return ast.unparse(statement.targets[0] if is_plain else statement.target)  # type: ignore[union-attr]
 
 
 def _module_text(owner: Any) -> str:
@@ -145,6 +151,8 @@ def unwrap(kind: Any) -> tuple[Any, tuple[Any, ...]]:
         elif isinstance(kind, TypeVar):
             limits = kind.__constraints__
             kind = kind.__bound__ or (Union[limits] if limits else Any)  # noqa: UP007
+        elif getattr(kind, "__name__", "") == "JsonValue" and "pydantic" in kind.__module__:
+            kind = Any  # which it is, once it has come as JSON
         elif type(origin or kind).__name__ == "TypeAliasType":
             kind = origin.__value__[get_args(kind)] if origin else kind.__value__
         elif hasattr(kind, "__supertype__"):  # a NewType
@@ -287,14 +295,17 @@ def _notes(cls: type, field: Field) -> Iterator[Any]:
         }
         if given:
             yield _OutsideAnnotation(msgspec.Meta(**given))
+    if text := _field_docstring(cls, field.name):
+        yield text
+
+
+def _field_docstring(cls: type, name: str) -> str:
     for base in cls.__mro__:
-        if base.__module__ not in ("builtins", "msgspec", "typing", "pydantic.main") and (
-            text := _field_docstrings(_globals(base).get("__file__") or "").get(
-                (base.__name__, field.name)
-            )
-        ):
-            yield text
-            return
+        if base.__module__ not in ("builtins", "enum", "msgspec", "typing", "pydantic.main"):
+            found = _field_docstrings(_globals(base).get("__file__") or "")
+            if text := found.get((base.__name__, name)):
+                return text
+    return ""
 
 
 class _OutsideAnnotation(NamedTuple):
@@ -311,7 +322,21 @@ def meta_of(note: Any) -> msgspec.Meta | None:
 
 
 def msgspec_would_miss(note: Any) -> bool:
+    if isinstance(note, msgspec.Meta):  # to msgspec, 19.99 is no multiple of 0.01
+        return isinstance(note.multiple_of, float)
     return bool(prose(note)) or is_pydantic(note) or isinstance(note, _OutsideAnnotation)
+
+
+def members_in_words(enum: type[Enum]) -> str:
+    """What its values do not say: of `RED = auto()`, a schema shows only the 1."""
+    entries = []
+    for member in enum:
+        value = msgspec.json.encode(member.value, enc_hook=str).decode()
+        is_plain = re.sub(r"[\W_]", "", value).lower() == member.name.replace("_", "").lower()
+        said = [member.name] * (not is_plain) + [_field_docstring(enum, member.name)]
+        if any(said):
+            entries.append(f"{value}: {', '.join(filter(None, said))}")
+    return "\n".join(entries)
 
 
 @lru_cache(64)
@@ -321,11 +346,11 @@ def _field_docstrings(file: str) -> dict[tuple[str, str], str]:
     if not _FIELD_DOCSTRING.search(text):  # spares most programs the parse
         return {}
     return {
-        (node.name, ast.unparse(field.target)): after.value.value
+        (node.name, _target(field)): after.value.value
         for node in ast.walk(_parsed(text))
         if isinstance(node, ast.ClassDef)
         for field, after in pairwise(node.body)
-        if isinstance(field, ast.AnnAssign)
+        if isinstance(field, ast.Assign | ast.AnnAssign)
         and isinstance(after, ast.Expr)
         and isinstance(after.value, ast.Constant)
         and isinstance(after.value.value, str)

@@ -1,6 +1,7 @@
 """What a model plainly meant: the JSON among its words, with the slips that have one reading."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ _TYPES: dict[type, str] = {
 _FENCE = re.compile(r"```(?:json[c5]?|[\w-]+(?=[ \t]*\r?\n))?\s*", re.IGNORECASE)
 _START = re.compile(r'\{\s*["}]|^[ \t]*\[\s*(?:[]["{\d-]|true|false|null)', re.MULTILINE)
 _NO_SECONDS = re.compile(r"((?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d)(Z|[+-]\d\d:\d\d)?")
+_NOT_FINITE = re.compile(r"\s*[+-]?(s?nan\d*|inf|infinity)\s*", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -74,20 +76,34 @@ def find_json(text: str) -> Any:
     return found[0]
 
 
-def mend(value: Any, schema: Any, root: Schema | None = None) -> Any:
-    """The value as the schema wants it, where there is no doubt. All else is left to be refused."""
+def mend(value: Any, schema: Any, root: Schema | None = None, at: str = "$") -> Any:
+    """The value as the schema wants it, where there is no doubt. All else is left to be refused.
+
+    It raises `ValueError` itself for what pydantic would turn into a wrong value.
+    """
     root = root or schema
     options = list(_options(schema, root))
     allowed = {name for option in options for name in _types(option)}
-    if "any" in allowed:
-        return value
+    if "any" in allowed:  # only a default can tell that "false" is not meant as text
+        default = options[0].get("default")
+        if not (isinstance(value, str) and type(default) in (bool, int, float)):
+            return value
+        meant = mend(value, {"type": "object"})
+        kinds = (bool,) if isinstance(default, bool) else (int, Decimal)
+        return meant if type(meant) in kinds else value
     if isinstance(value, str) and "string" not in allowed:
         with suppress(ValueError):
             word = value.strip().lower()
             inner = _WORDS[word] if word in _WORDS else _decoder.decode(value)
             value = value if isinstance(inner, str) else inner
     kind = _TYPES[type(value)]
-    if kind in ("integer", "number") and allowed.isdisjoint(("integer", "number")):
+    takes_numbers = not allowed.isdisjoint(("integer", "number"))
+    is_decimal = {o.get("format") for o in options if o.get("type") == "string"} == {"decimal"}
+    if is_decimal or (takes_numbers and "string" not in allowed):
+        _refuse_a_false_number(value, allowed, at)
+    if is_decimal and kind == "number":  # or pydantic reads it as a float first
+        return str(value)
+    if kind in ("integer", "number") and not takes_numbers:
         if "string" in allowed:
             value, kind = str(value), "string"
         elif "boolean" in allowed and value in (0, 1):
@@ -100,11 +116,23 @@ def mend(value: Any, schema: Any, root: Schema | None = None) -> Any:
     if kind == "object" and len(fitting) > 1:
         fitting = [option for option in fitting if _has_these_keys(option, value)]
     if kind == "object" and len(fitting) == 1:
-        return _mend_object(value, fitting[0], root)
+        return _mend_object(value, fitting[0], root, at)
     if kind == "array" and len(fitting) == 1:
         first, rest = fitting[0].get("prefixItems", ()), fitting[0].get("items")
-        return [mend(v, first[i] if i < len(first) else rest, root) for i, v in enumerate(value)]
+        return [
+            mend(v, first[i] if i < len(first) else rest, root, f"{at}[{i}]")
+            for i, v in enumerate(value)
+        ]
     return value
+
+
+def _refuse_a_false_number(value: Any, allowed: set[str], at: str) -> None:
+    if isinstance(value, bool) and "boolean" not in allowed:
+        raise ValueError(f"Expected a number, got {json.dumps(value)} - at `{at}`")
+    if (isinstance(value, str) and _NOT_FINITE.fullmatch(value)) or (
+        isinstance(value, Decimal) and math.isinf(value)
+    ):
+        raise ValueError(f"Expected a finite number, got {value} - at `{at}`")
 
 
 def _options(schema: Any, root: Schema) -> Iterator[Schema]:
@@ -142,12 +170,16 @@ def _has_these_keys(option: Schema, value: dict[str, Any]) -> bool:
     )
 
 
-def _mend_object(value: dict[str, Any], schema: Schema, root: Schema) -> dict[str, Any]:
+def _mend_object(value: dict[str, Any], schema: Schema, root: Schema, at: str) -> dict[str, Any]:
     properties, mended = schema.get("properties", {}), {}
     others = None if "patternProperties" in schema else schema.get("additionalProperties")
+    if len(value) == 1 and not others and value.keys().isdisjoint(properties):
+        (wrapped,) = value.values()  # under its type's name or the like, where it would be lost
+        if isinstance(wrapped, dict) and wrapped and wrapped.keys() <= properties.keys():
+            value = wrapped
     for key, given in value.items():
         inner = properties.get(key, others)
-        item = mend(given, inner, root)
+        item = mend(given, inner, root, f"{at}.{key}")
         if item is None and key in properties and key not in schema.get("required", ()):
             allowed = {name for option in _options(inner, root) for name in _types(option)}
             has_default = isinstance(inner, dict) and inner.get("default") is not None

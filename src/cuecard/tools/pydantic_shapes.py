@@ -87,6 +87,9 @@ class _Generator(GenerateJsonSchema):
             said += [f"In the {schema['now_op']}."] if "now_op" in schema else []
             said += [f"Time zone {schema['tz_constraint']}."] if "tz_constraint" in schema else []
         elif schema.get("type") == "decimal":
+            for option in result.get("anyOf", ()):
+                if option.get("type") == "string":
+                    option["format"] = "decimal"
             said = [
                 f"At most {schema[key]} {words}." for key, words in _DIGITS.items() if key in schema
             ]

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+from collections import UserString
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -28,6 +29,7 @@ _MEDIA = {  # all that models take
     "image/webp": rb"(?s)RIFF....WEBP",
     "application/pdf": rb"%PDF-",
 }
+_OF_MARKUP = "get_payload", "prettify"  # an email and Beautiful Soup: `str` gives the whole
 _BINARY = bytes, bytearray, memoryview
 
 
@@ -154,6 +156,12 @@ def _simpler(value: Any) -> Any:
         return value.getvalue() if hasattr(value, "getvalue") else value.read()
     if isinstance(value, SimpleNamespace):
         return vars(value)
+    if hasattr(type(value), "itertext"):  # XML, whose keys are only its attributes
+        from xml.etree.ElementTree import tostring
+
+        return tostring(value, encoding="unicode")
+    if isinstance(value, UserString) or any(hasattr(type(value), name) for name in _OF_MARKUP):
+        return str(value)
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
         return None
     if getattr(getattr(value, "dtype", 0), "char", "") in ("m", "M") and hasattr(
@@ -184,8 +192,9 @@ def _simpler(value: Any) -> Any:
             return base(value)
     text_of_its_own = type(value).__str__ not in (object.__str__, type(value).__repr__)
     if isinstance(value, Number) or (text_of_its_own and not hasattr(value, "__len__")):
-        return str(value)
-    if isinstance(value, Iterable):
+        if not re.search(r" object at 0x\w+>", text := str(value)):
+            return text
+    elif isinstance(value, Iterable):
         return drained(value)
     raise TypeError(
         f"a {type(value).__name__} has no form as text. Return a string, a dict or a dataclass"

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from enum import EnumType
 from pathlib import PurePath
 from typing import Any, NamedTuple, get_origin
 
@@ -40,7 +41,7 @@ def shape_of(kind: Any) -> Shape:
         from cuecard.tools.pydantic_shapes import by_pydantic
 
         found = by_pydantic(kind)
-    return lenient_shape(_inline_root(found[0]), found[1])
+    return lenient_shape(_inline_root(_with_members(found[0], kind)), found[1])
 
 
 def coercer(kind: Any) -> Callable[[Any], Any]:
@@ -82,7 +83,7 @@ def shape_of_fields(fields: Sequence[Field], others: Any = None) -> Shape:
         from cuecard.tools.pydantic_shapes import fields_by_pydantic
 
         schema, decode = fields_by_pydantic(fields, others)  # type: ignore[assignment]
-    schema = _inline_root(schema)
+    schema = _inline_root(_with_members(schema, others, *[field.kind for field in fields]))
     schema.pop("title", None)
     return lenient_shape(schema, decode)
 
@@ -128,7 +129,7 @@ def as_object(shape: Shape) -> Shape:
         except RecursionError:
             raise ValueError("The JSON is nested too deeply.") from None
         except ValueError:
-            if "enum" not in inner:
+            if "enum" not in inner and inner.get("type") != "boolean":
                 raise
             value = text  # one of the choices, without quotes
         if isinstance(value, dict) and value.keys() == {"value"}:
@@ -196,6 +197,17 @@ def _add_time_formats(info: Any, schema: Schema, unseen: dict[str, Schema]) -> N
         for member, option in [*pairs, *[(getattr(info, a, 0), schema.get(k)) for a, k in items]]:
             if member and isinstance(option, dict):
                 _add_time_formats(member, option, unseen)
+
+
+def _with_members(schema: Schema, *kinds: Any) -> Schema:
+    """Each enum with the names and docstrings of its members."""
+    shown = [each for each in (schema, *schema.get("$defs", {}).values()) if "enum" in each]
+    for kind, _ in hints.walk(tuple[*kinds]) if shown else ():  # type: ignore[valid-type]
+        for each in shown if isinstance(kind, EnumType) else ():
+            if each.get("title") == kind.__name__ and all(m.value in each["enum"] for m in kind):
+                said = f"{each.get('description', '')}\n{hints.members_in_words(kind)}".strip()
+                each |= {"description": said} if said else {}
+    return schema
 
 
 def _inline_root(schema: Schema) -> Schema:

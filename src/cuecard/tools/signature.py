@@ -53,6 +53,7 @@ class Signature:
         self._parameters = [p for p in parameters[self.is_method :] if p.name not in self._fixed]
         _refuse_a_bare_wrapper(self._parameters, written)
 
+        self._by_position = not self._fixed and any(map(_takes_no_keywords, chain[:-1]))
         self._contexts: list[str] = []
         fields: list[Field] = []
         others = None
@@ -102,7 +103,7 @@ class Signature:
 
     def bind(self, function: Any, arguments: Arguments, ctx: ToolContext) -> Callable[[], Any]:
         named: Arguments = arguments | dict.fromkeys(self._contexts, ctx)
-        spreads = any(
+        spreads = self._by_position or any(
             p.kind is Parameter.VAR_POSITIONAL and named.get(p.name) for p in self._parameters
         )
         positional: list[Any] = []
@@ -125,6 +126,13 @@ def _takes_self(parameters: list[Parameter], written: Any) -> bool:
     if not any(frame.f_code.co_qualname == outer for frame in hints.enclosing_frames(written)):
         raise TypeError("it is a method. Take it from an object of its class.")
     return True
+
+
+def _takes_no_keywords(wrapper: Any) -> bool:
+    """As `singledispatch`, or a decorator whose wrapper is written `(*args)`."""
+    if not inspect.isfunction(wrapper):
+        return False
+    return hasattr(wrapper, "dispatch") or not wrapper.__code__.co_flags & inspect.CO_VARKEYWORDS
 
 
 def _refuse_a_bare_wrapper(parameters: list[Parameter], written: Any) -> None:
