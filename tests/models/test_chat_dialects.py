@@ -3,21 +3,30 @@
 import json
 
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cuecard.core.errors import ModelUnavailableError
-from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
+from cuecard.core.messages import (
+    AssistantMessage,
+    Image,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
 from cuecard.models import ModelSettings
 from cuecard.models.think_tags import TAGS, ThinkTags
-from tests.models.helpers import TOOLS, answering, ask, model_at, replying, streamed
+from tests.models.helpers import TOOLS, answering, ask, model_at, replying, serving, streamed
 from tests.models.strict import sse
 
 
 async def read(*deltas):
     chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
     async with answering(sse([*chunks, {"choices": [{"finish_reason": "stop"}]}])) as url:
-        return await ask(model_at(url, "openai-chat:m"))
+        return await ask(model_at(url, "openai-chat:m"), tools=TOOLS)
 
 
 def call(name=None, arguments=None, **more):
@@ -36,6 +45,18 @@ def call(name=None, arguments=None, **more):
         [call("a", id="1"), call("b", '{"k":1}', id="2"), call("b", '{"k":1}', id="2")],
         [call("a", index=0), call("b", '{"k"', index=1, id="2"), call("", ":1}", index=1, id="3")],
         [call("a", index=1), call("b", '{"k"', id="2", index=5), call("b", ":1}", id="2", index=5)],
+        [call("a", "", index=0), call("b", '{"k":1}', index=0)],
+        [call("a", [], id="1"), call("b", '{"k"', id="2"), call(None, '{"k":1}')],
+        [call("a", "null", id="1"), call("b", '{"k":1}', id="2"), call(None, "{}")],
+        [call("a", id="1"), call("b", '{"k"', id="2"), call("b", ":1}", id="3")],
+        [call("a", "{}", index=0), call("b", '{"k"', index=1), call(None, ":1}", index=2)],
+        [
+            call("a", "{", id="1"),
+            call("b", '{"k":1', id="2"),
+            *[call(None, "}", id=n) for n in "12"],
+        ],
+        [call("functions.a", id="1"), call("b<|channel|>commentary", '{"k":1}', id="2")],
+        [call("a", "{}", index=0), call("b", '{"k":1}', index=1), call("", "", index=2, id="")],
     ],
 )
 async def test_calls(deltas):
@@ -197,3 +218,82 @@ async def test_a_call_that_groq_refuses_goes_to_the_loop(written):
             else:
                 (made,) = (await ask(model_at(url, "groq:m")))[1].calls
                 assert made == ToolCall(made.id, "a", '{"k":1}')
+
+
+SAID = {"choices": [{"delta": {"content": "Hi"}}]}
+WHOLE = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+COUNTED = {"choices": [], "usage": {"prompt_tokens": 3.0, "completion_tokens": 1.0}}
+
+
+def events(*chunks):
+    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (json.dumps(WHOLE), "text/event-stream"),
+        (events(SAID, WHOLE), "application/json"),
+        (events({"choices": [{"delta": {}, **WHOLE["choices"][0]}]}), "text/event-stream"),
+        (events(SAID, COUNTED), "text/event-stream"),
+    ],
+)
+async def test_a_reply_is_read_once_however_it_is_framed(body, kind):
+    async with answering(body, kind=kind) as url:
+        assert (await ask(model_at(url, "openai-chat:m")))[0] == "Hi"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        'data: {"object": "error", "message": "Out of memory", "code": 500}',
+        'error: {"message": "Out of memory", "code": 500}',
+    ],
+)
+async def test_half_a_reply_and_an_error_is_no_answer(failure):
+    async with answering(f"{events(SAID)}{failure}\n\ndata: [DONE]\n\n") as url:
+        with pytest.raises(ModelUnavailableError, match="Out of memory"):
+            await ask(model_at(url, "openai-chat:m"))
+
+
+@pytest.mark.parametrize("text", ["</think>\n\nHi", "<think>a</think>\n<think>b</think> Hi"])
+async def test_what_is_left_of_think_tags(text):
+    assert (await read(*[{"content": letter} for letter in text]))[0] == "Hi"
+
+
+async def test_a_parameter_that_claude_would_refuse_has_a_stand_in():
+    keys = {"größe": {}, "$top": {}, "top": {}, "名前": {"description": "Whose."}}
+    tools = [ToolSpec("a", "", {"type": "object", "properties": keys, "required": ["größe"]})]
+    given = call("a", '{"grosse":1.10,"top_2":2,"top":3,"value":"Ada"}', id="1")
+    server, bodies = replying([{"choices": [{"delta": given, "finish_reason": "tool_calls"}]}])
+    async with server as url:
+        _, reply = await ask(model_at(url, "openrouter:anthropic/claude-sonnet-4.6"), tools=tools)
+    sent = bodies[0]["tools"][0]["function"]["parameters"]
+    assert (list(sent["properties"]), sent["required"]) == (
+        ["grosse", "top_2", "top", "value"],
+        ["grosse"],
+    )
+    assert sent["properties"]["value"]["description"] == "(名前) Whose."
+    assert reply.calls[0].arguments == '{"größe":1.10,"$top":2,"top":3,"名前":"Ada"}'
+
+
+@pytest.mark.parametrize(
+    ("words", "sees"), [("m is not a multimodal model", False), ("Invalid image data", True)]
+)
+async def test_a_results_text_is_sent_when_its_image_is_refused(words, sees):
+    bodies = []
+
+    async def handler(request):
+        bodies.append(await request.text())
+        if "image_url" in bodies[-1]:
+            return web.json_response({"error": {"message": words}}, status=400)
+        return web.json_response(WHOLE)
+
+    result = ToolResult("1", "a", "Total: 30", images=(Image("data:image/png;base64,AAAA"),))
+    history = [UserMessage("Hi"), AssistantMessage("", (ToolCall("1", "a", "{}"),)), result]
+    async with serving(handler) as url:
+        model = model_at(url, "openai-chat:m")
+        await ask(model, history)
+        await ask(model, [*history, AssistantMessage("30"), UserMessage("Thanks")])
+    assert len(bodies) == 3 and model.profile.images is sees
+    assert all("Total: 30" in body and "was left out" in body for body in bodies[1:])

@@ -257,7 +257,7 @@ def _alternating(request: Request) -> Request:
 
 class _Function(Struct, gc=False):
     name: str | None = None
-    arguments: str | Json | None = None
+    arguments: str | Json | list[Any] | None = None
 
 
 class _Call(Struct, gc=False):
@@ -268,8 +268,8 @@ class _Call(Struct, gc=False):
 
 
 class _Part(Struct, gc=False):
-    text: str = ""
-    thinking: "str | list[_Part]" = ""
+    text: str | None = None
+    thinking: "str | list[_Part] | None" = None
 
 
 class _Annotation(Struct, gc=False):
@@ -311,20 +311,32 @@ class _Chunk(Struct, gc=False):
     usage: _Usage | None = None
     x_groq: "_Chunk | None" = None
     error: Any = None
+    message: Any = None  # of an error that has no wrapper, as vLLM's
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_decode = msgspec.json.Decoder(_Chunk, strict=False).decode  # a count may come as 12.0
 
 
 class _OpenCall(Struct):
     id: str
     name: str = ""
-    arguments: list[str] = []
+    pieces: list[str] = []
     extra_content: Json | None = None
 
     @property
+    def arguments(self) -> str:
+        """Some servers send all that they have so far each time, or `{}` to hold the place."""
+        joined = "".join(self.pieces)
+        if len(self.pieces) < 2 or wire.is_object(joined):
+            return joined
+        *before, last = self.pieces
+        if last in ("{}", earlier := "".join(before)) and wire.is_object(earlier):
+            return earlier
+        return last if wire.is_object(last) and all(map(last.startswith, before)) else joined
+
+    @property
     def is_whole(self) -> bool:
-        return wire.is_object("".join(self.arguments))
+        return wire.is_object(self.arguments)
 
 
 class _Reader(Reader):
@@ -336,22 +348,28 @@ class _Reader(Reader):
         self._details: list[Json] = []
         self._usage = _Usage()
         self._finish = ""
-        self._last: _Choice | None = None
+        self._has_begun = self._has_deltas = False
+        self._ends_with_usage = False
 
     def read(self, data: bytes) -> str | None:
         chunk = _decode(data)
-        if chunk.error:
-            raise Rejection(chunk.error)
+        if chunk.error or (chunk.message and not chunk.choices):
+            raise Rejection(chunk.error or data)
         if chunk.usage or chunk.x_groq:
             self._usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self._usage
         if not chunk.choices:
+            self._ends_with_usage = self._has_begun and chunk.usage is not None
             return None
-        choice = self._last = chunk.choices[0]
+        choice, self._has_begun, self._ends_with_usage = chunk.choices[0], True, False
         if choice.finish_reason:
             self._finish = choice.finish_reason.lower()
             if self._finish in ("error", "abort", "insufficient_system_resource", "network_error"):
                 raise Rejection(choice.error or f"the reply ended with '{self._finish}'")
-        if not (delta := choice.delta or choice.message):
+        if (delta := choice.delta) and (delta.content or delta.tool_calls):
+            self._has_deltas = True
+        elif choice.message and not self._has_deltas:  # after deltas, it only repeats them
+            delta = choice.message
+        if not delta:
             return None
         for call in delta.tool_calls or ():
             self._add_call(call)
@@ -366,32 +384,42 @@ class _Reader(Reader):
     def _text_of(self, content: list[_Part]) -> str:
         for part in content:  # Mistral's reasoning
             thought = part.thinking
-            self._think(thought if isinstance(thought, str) else "".join([p.text for p in thought]))
-        return "".join([part.text for part in content])
+            self._think(self._text_of(thought) if isinstance(thought, list) else thought)
+        return "".join([part.text or "" for part in content])
 
     def _add_call(self, piece: _Call) -> None:
         """Servers leave out ids and indexes, give all calls the same, and repeat themselves."""
         function, given = piece.function or _Function(), str(piece.id or "")
         name, more = function.name or "", function.arguments or ""
-        more = wire.json_text(more) if isinstance(more, dict) else more
+        more = more if isinstance(more, str) else wire.json_text(more)
         call = self._by_index.get(piece.index)
-        if call and name and call.name:
-            if given and call.id and (given, name) == (call.id, call.name):
-                more = "" if more == "".join(call.arguments) and call.is_whole else more
-            elif (
-                (given and call.id) or call.is_whole or (piece.index is None and name != call.name)
-            ):
-                call = None
-        if call is None:
-            call = self._by_index[piece.index] = _OpenCall(given)
+        if given and call and given != call.id:
+            call = next((each for each in self._calls if each.id == given and not name), call)
+        elif not (call or given or name) and self._calls and not self._calls[-1].is_whole:
+            call = self._calls[-1]
+        if call is None or (name and call.name and self._is_another(call, given, name, more)):
+            call = _OpenCall(given)
             self._calls.append(call)
+        self._by_index[piece.index] = call
         call.id = call.id or given
         call.name += "" if name == call.name else name
         call.extra_content = piece.extra_content or call.extra_content
         if more:
-            if call.arguments == ["{}"]:  # it only held the place
-                call.arguments.clear()
-            call.arguments.append(more)
+            if call.pieces == ["{}"]:  # it only held the place
+                call.pieces.clear()
+            call.pieces.append(more)
+
+    def _is_another(self, call: _OpenCall, given: str, name: str, more: str) -> bool:
+        """Whether a piece with a name begins a new call, although it stands where `call` did."""
+        if given and (given, name) == (call.id, call.name):
+            differs = wire.is_object(more) and len({more, call.arguments, "{}"}) == 3
+            return differs and call.is_whole
+        if call.is_whole:
+            return True
+        if name != call.name:  # a name may itself come in pieces
+            goes_on = any(tool.name.startswith(call.name + name) for tool in self._request.tools)
+            return bool(given and call.id) or not goes_on
+        return bool(given and call.id) and (not call.pieces or more.lstrip()[:1] in ("", "{"))
 
     def _add_unshown(self, delta: _Delta) -> None:
         for field in ("refusal", *_REASONING_FIELDS):
@@ -403,17 +431,18 @@ class _Reader(Reader):
         self._think(delta.reasoning or delta.reasoning_content or shown)
 
     def reply(self) -> Reply | None:
-        if not (self._finish or (self.finished and self._last)):
+        if not (self._finish or (self.finished and self._has_begun) or self._ends_with_usage):
             return None
         data: Json = {field: "".join(pieces) for field, pieces in self._pieces.items()}
         if "refusal" in data or self._finish.startswith(("content_filter", "sensitive", "safety")):
             raise declined(data.get("refusal", self._finish))
         if self._details:
             data = {"reasoning_details": _joined(self._details)}
+        self._calls = [call for call in self._calls if call.name or call.pieces]
         if any(extras := [call.extra_content for call in self._calls]):
             data["extra_content"] = extras
         calls = [
-            ToolCall(call.id or wire.new_id(), call.name, "".join(call.arguments) or "{}")
+            ToolCall(call.id or wire.new_id(), call.name, call.arguments or "{}")
             for call in self._calls
         ]
         return Reply(
@@ -438,7 +467,7 @@ class _Reader(Reader):
         if self._finish == "stop" and not self._calls:
             return False
         last = self._calls[-1] if self._calls and not self._finish else None
-        is_partial = last is not None and bool(last.arguments) and not last.is_whole
+        is_partial = last is not None and bool(last.pieces) and not last.is_whole
         return is_partial or self._reached_limit(self._usage.completion_tokens or 0)
 
 

@@ -43,6 +43,8 @@ _QUIRKS = {  # fields of a profile, and the words of a server that refuses them
     r"|not support.{0,40}(response.format|json_schema)",
     "stream_usage": r"stream_options|include_usage",
     "summaries": r"reasoning.summar|thinking.{0,12}display|include_?thoughts",
+    "images": r"not a multi-?modal|support\w* (image input|vision)|image input is not supported"
+    r"|image_url is only supported|unknown variant .image_url",
     "sampling": r"(temperature|top_p)\b.{0,60}(not support|deprecated|may only|cannot both)",
 }
 _REASONING = (
@@ -139,7 +141,7 @@ class Rejection(Exception):
             return ModelUnavailableError(said, 0)  # another try may come out right
         if status == 402 or (status < 500 and self._says(_QUOTA)):
             return QuotaError(f"{said} The account is out of credit or quota.")
-        if media and self._blames_media:
+        if media and self.blames_media:
             return ContentRefusedError(f"{said} An image or a PDF cannot be used.")
         if status == 413 or (status != 429 and self._says(_OVERFLOW)):
             return ContextOverflowError(f"{said} The request is too large for this model.")
@@ -154,7 +156,7 @@ class Rejection(Exception):
         return ModelError(f"{said} {_ADVICE.get(status, '')}".rstrip())
 
     @property
-    def _blames_media(self) -> bool:
+    def blames_media(self) -> bool:
         if self.status == 500:  # llama.cpp and Ollama
             return self._says(r"image input|(decode|load|process)\w* image|image: unknown format")
         if self.status == 404:  # OpenRouter, when no host takes it

@@ -42,6 +42,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     signed_calls: bool = False  # Chat: a call goes back with Gemini's signature
     short_ids: bool = False  # Chat: a call's id is nine letters or digits
     alternating: bool = True  # Chat: user and assistant must take turns, the user first
+    plain_keys: bool = False  # a parameter's name must be ASCII letters, digits, `_`, `.` and `-`
     stream_usage: bool = True  # Chat: takes `stream_options`
     max_tokens_field: str = "max_tokens"  # Chat
     tools_stop_reasoning: bool = False  # Chat: takes tools only with reasoning off
@@ -108,7 +109,9 @@ _MODELS: list[_Row] = [
     ("*", "grok-4.[5-7]*", {"efforts": _LOW_TO_HIGH}),
     ("*", "*stral* mixtral* pixtral*", {"short_ids": True}),
     # Their chat templates write the opening tag, so the model's own text begins inside it.
-    ("*/chat", "deepseek-r1* qwq* qwen3*-thinking*", {"think_tags": "closing"}),
+    ("*/chat", "deepseek-r1* qwq* qwen3*-thinking* qwen3.[5-9]*", {"think_tags": "closing"}),
+    ("*/chat", "minimax-m2* glm-4.7* glm-5* kimi-k2.5* olmo-3*-think*", {"think_tags": "closing"}),
+    ("*", "claude-* gemini-*", {"plain_keys": True}),
 ]
 _HOSTS: list[_Row] = [
     (f"{_AT_OPENAI} openrouter/*", _GPT, {"strict_schema": True, "schema_with_tools": True}),
@@ -123,6 +126,7 @@ _HOSTS: list[_Row] = [
     ("*/chat", "gpt-*-search*", {"web_search": True}),
     ("openai-chat/* azure/chat", "gpt-5.[4-9]* gpt-6*", {"tools_stop_reasoning": True}),
     ("*", f"{_GPT_ALWAYS_THINKS} gpt-*-pro*", {"tools_stop_reasoning": False}),
+    ("*/anthropic */gemini */converse", "*", {"plain_keys": True}),
     ("*/anthropic", "*", {"breakpoints": True}),
     ("*/anthropic", _CLAUDE_4_5, {"strict_schema": True}),
     ("openrouter/*", "claude-*", {"breakpoints": True}),

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
@@ -21,14 +23,22 @@ from cuecard.core.errors import (
     did_you_mean,
 )
 from cuecard.core.events import CitationEvent, Event, ReasoningEvent
-from cuecard.core.messages import AssistantMessage, Image, Message, ToolSpec, Usage, UserMessage
-from cuecard.models import media
+from cuecard.core.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
+from cuecard.models import media, schemas, wire
 from cuecard.models.base import Model, ModelSettings, Reply, Request
 from cuecard.models.failures import Rejection
 from cuecard.models.profiles import NO_REASONING, Profile, profile_for
 from cuecard.models.providers import Provider
 from cuecard.models.providers.base import ApiKey
-from cuecard.models.schemas import for_tool
 from cuecard.models.think_tags import ThinkTags
 from cuecard.models.wire import Json, merged, raw
 
@@ -145,6 +155,7 @@ class RemoteModel(Model):
         self.context_window = self.profile.context_window
         self._late_system = self.profile.late_system if self.has_system_role else False
         self._warned: set[str] = set()
+        self._refused_files: set[int] = set()  # hashes of the tools' results that held them
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -209,16 +220,34 @@ class RemoteModel(Model):
             raise self._named(garbled) from None
         except ModelError as error:
             raise self._named(error) from None
-        yield reply
+        yield replace(reply, calls=tuple([self._as_declared(c, request) for c in reply.calls]))
+
+    def _as_declared(self, call: ToolCall, request: Request) -> ToolCall:
+        """With the tool's own name and keys, whatever the model's format or `plain_keys` made."""
+        tools = {tool.name: tool for tool in request.tools}
+        name = re.sub(r"^(functions|tools?|default_api)[.:]|<\|.*|:\d+$", "", call.name.strip())
+        if name not in tools:
+            return call
+        written = "{}" if call.arguments.strip() == "null" else call.arguments
+        plain = self.profile.plain_keys and schemas.plain_keys(tools[name].parameters)
+        if plain and wire.is_object(written):
+            own = {stand_in: key for key, stand_in in plain.items()}
+            given = msgspec.json.decode(written.encode(errors="replace"), type=dict[str, Raw])
+            written = wire.json_text({own.get(key, key): value for key, value in given.items()})
+        return replace(call, name=name, arguments=written)
 
     async def _batches(self, exchange: "Exchange", reader: Reader) -> AsyncIterator[list[bytes]]:
         """The events of one response, as many at a time as have arrived."""
-        if exchange.is_json:  # some gateways answer in one piece, whatever was asked
-            yield [await exchange.read_all() or b" ", b"[DONE]"]
+        received = await exchange.read()
+        start = received.lstrip()[:1]  # which tells more than the content type does
+        is_whole = start in b"{[" if start else exchange.is_json
+        if is_whole and "ndjson" not in exchange.content_type:  # a gateway that cannot stream
+            yield [received + await exchange.read_all() or b" ", b"[DONE]"]
             return
         feed = self.provider.event_parser(exchange.content_type)
-        while not reader.finished and (received := await exchange.read()):
+        while received:
             yield feed(received)
+            received = b"" if reader.finished else await exchange.read()
         if not reader.finished:
             yield feed(b"\n\n")  # the last event may lack its blank line
         await exchange.drain()
@@ -309,6 +338,8 @@ class RemoteModel(Model):
 
     def _fitted_media(self, messages: Sequence[Message]) -> list[Message]:
         """A question about a file that the model cannot read fails. Other files become a note."""
+        if self._refused_files:
+            messages = [self._without_refused(message) for message in messages]
         for message in messages:
             for why in filter(None, map(self._unreadable, media.media_of(message))):
                 if message is messages[-1] and isinstance(message, UserMessage):
@@ -316,6 +347,12 @@ class RemoteModel(Model):
                 self._warn(f"{why}, so it is told that a file was left out.")
         readable = [media.without_unreadable(message, self._unreadable) for message in messages]
         return media.after_results(readable, self._stays_in_result)
+
+    def _without_refused(self, message: Message) -> Message:
+        if not (isinstance(message, ToolResult) and _hash(message) in self._refused_files):
+            return message
+        self._warn("refused a file from a tool, so it is told that the file was left out.")
+        return media.without_unreadable(message, lambda _: "refused it")
 
     def _unreadable(self, file: media.Media) -> str:
         """Why the model cannot be given this file; nothing if it can."""
@@ -346,6 +383,7 @@ class RemoteModel(Model):
             self.profile = replace(self.profile, max_tokens_field="max_completion_tokens")
             return True
         is_sent = {
+            "images": media.has_media(request.messages),
             "allowed_tools": request.hidden,
             "forced_tools": request.settings.tool_choice,
             "json_schema": request.output_schema and not used.strict_schema,
@@ -358,7 +396,15 @@ class RemoteModel(Model):
             if quirk == "breakpoints":  # without marks, a late message would spoil such a cache
                 self._late_system = self._late_system and None
             return True
-        return False
+        return rejection.blames_media and self._gives_up_files(request)
+
+    def _gives_up_files(self, request: Request) -> bool:
+        """Those of the results that have just come, so that their text still reaches the model."""
+        newest = takewhile(lambda m: type(m) is not AssistantMessage, reversed(request.messages))
+        held = {_hash(m) for m in newest if isinstance(m, ToolResult) and media.media_of(m)}
+        is_new = not held <= self._refused_files
+        self._refused_files |= held
+        return is_new
 
     def _judged(self, rejection: Rejection, request: Request) -> ModelError:
         """A refused layout is given up, unless the same refusal comes without it."""
@@ -386,11 +432,14 @@ class RemoteModel(Model):
 
     def _encode_tools(self, tools: Sequence[ToolSpec]) -> list[Raw]:
         """Each tool is encoded once in its life."""
+        plain = self.profile.plain_keys
+        key = f"{self.api} {plain}"
         for tool in tools:
-            if self.api not in tool.__dict__:
+            if key not in tool.__dict__:
                 described = {"name": tool.name, "description": tool.description}
-                tool.__dict__[self.api] = raw(self._tool(described, for_tool(tool.parameters)))
-        return [tool.__dict__[self.api] for tool in tools]
+                schema = schemas.with_plain_keys(tool.parameters) if plain else tool.parameters
+                tool.__dict__[key] = raw(self._tool(described, schemas.for_tool(schema)))
+        return [tool.__dict__[key] for tool in tools]
 
     @cached_property
     def _dialect(self) -> str:
@@ -417,6 +466,10 @@ class RemoteModel(Model):
         ours = native.api == self.api and native.model == self.name
         wanted = message.agent == request.agent and FORGET not in request.scratch
         return native.data if ours and wanted else None
+
+
+def _hash(result: ToolResult) -> int:
+    return hash((result.call_id, *[file.url for file in media.media_of(result)]))
 
 
 def _has_called(request: Request) -> bool:

@@ -1,6 +1,8 @@
 """JSON Schemas of tools and answers, in the dialects that providers take."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,6 +44,33 @@ def for_tool(schema: Json) -> Json:
         root["description"] = f"{root.get('description', '')} {rule}".strip()
     whole: Json = _with_items(root)
     return whole
+
+
+def plain_keys(schema: Json) -> dict[str, str]:
+    """A stand-in for each parameter, such as `größe` or `$top`, whose name Claude would refuse."""
+    properties, plain = schema.get("properties", {}), dict[str, str]()
+    for key in properties:
+        if not re.fullmatch(r"[\w.-]{1,64}", key, re.ASCII):
+            bare = unicodedata.normalize("NFKD", key.casefold()).encode("ascii", "ignore").decode()
+            stem = name = "_".join(re.findall(r"\w+", bare))[:56] or "value"
+            number = 1
+            while name in properties or name in plain.values():
+                name = f"{stem}_{(number := number + 1)}"
+            plain[key] = name
+    return plain
+
+
+def with_plain_keys(schema: Json) -> Json:
+    """Each stand-in's description begins with the real name, which may say what it means."""
+    if not (plain := plain_keys(schema)):
+        return schema
+    properties = {}
+    for key, inner in schema["properties"].items():
+        if key in plain and isinstance(inner, dict):
+            inner = inner | {"description": f"({key}) {inner.get('description', '')}".strip()}
+        properties[plain.get(key, key)] = inner
+    required = [plain.get(key, key) for key in schema.get("required", ())]
+    return schema | {"properties": properties, "required": required}
 
 
 def _with_items(schema: Any) -> Any:

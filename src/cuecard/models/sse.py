@@ -52,4 +52,6 @@ class LineParser:
 
 def _data_of(event: bytes) -> bytes:
     lines = event.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    if lines[0].startswith(b"error:"):  # llama.cpp's own field
+        return b'{"error":%s}' % lines[0][6:]
     return b"\n".join([line[5:].removeprefix(b" ") for line in lines if line[:5] == b"data:"])

@@ -5,7 +5,10 @@ TAGS = {
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
     "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "◁think▷": "◁/think▷",
 }
+_LONE = "</think>"  # may be all that is left of a block that the server took out
 
 
 class ThinkTags:
@@ -27,15 +30,15 @@ class ThinkTags:
         """The reasoning and the answer that are certain by now."""
         if self.is_answering:
             return "", piece
-        if self._is_closed:
-            answer = piece.lstrip()
-            self.is_answering = bool(answer)
-            return "", answer
         return self._inside(piece) if self._closing else self._before(piece)
 
     def finish(self) -> tuple[str, str]:
         """What was still held when the reply ended."""
-        return (self._tail, "") if self._closing else ("", "".join(self._held))
+        return (self._tail, "") if self._closing else ("", self._take_held())
+
+    def _take_held(self) -> str:
+        text, self._held, self._tail = "".join(self._held), [], ""
+        return text.lstrip() if self._is_closed else text
 
     def _before(self, piece: str) -> tuple[str, str]:
         self._held.append(piece)
@@ -43,24 +46,24 @@ class ThinkTags:
         if opening := next((tag for tag in TAGS if start.startswith(tag)), None):
             self._held, self._tail, self._closing = [], "", TAGS[opening]
             return self._inside(start.removeprefix(opening))
-        if any(tag.startswith(start) for tag in TAGS):
+        if any(tag.startswith(start) for tag in (*TAGS, _LONE) if tag != start):
             return "", ""
-        if self.unopened and "</think>" not in start:
+        if self.unopened and _LONE not in start:
             self._tail = "." + start[-8:]  # enough to find the tag, and no longer a start
             return "", ""
-        text, self._held, self._tail = "".join(self._held), [], ""
-        if self.unopened:
-            self._closing = "</think>"
+        text = self._take_held()
+        if self.unopened or start.startswith(_LONE):
+            self._closing = _LONE
             return self._inside(text)
         self.is_answering = True
         return "", text
 
     def _inside(self, piece: str) -> tuple[str, str]:
         text, closing = self._tail + piece, self._closing
-        thought, found, rest = text.partition(closing)
-        if found:
-            self._tail, self._is_closed = "", True
-            return thought, self.feed(rest)[1]
+        if (end := text.find(closing)) >= 0:
+            self._tail, self._closing, self._is_closed, self.unopened = "", "", True, False
+            more, answer = self._before(text[end + len(closing) :])
+            return text[:end] + more, answer
         cut = text.rfind(closing[0])
         cut = cut if cut >= 0 and closing.startswith(text[cut:]) else len(text)
         self._tail = text[cut:]
