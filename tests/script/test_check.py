@@ -44,7 +44,6 @@ def test_the_examples_are_clean(name):
     ("text", "at", "says"),
     [
         (hook("set @variables.cuont = 1"), "@variables.cuont", "Did you mean 'count'?"),
-        (hook("set @variables.user = 1"), "@variables.user", "is linked"),
         (hook("set @system_variables.user_input = 1"), "@system", "cannot be set"),
         (hook("set count = true"), "true", "capital letter"),
         (hook("set count = @variable.count"), "@variable.", "Did you mean 'variables'?"),

@@ -55,6 +55,13 @@ CASES = [
     (guard(f"(§{N} + 1) > 2"), "org-brackets"),
     (say(f"set {N} = §-({N} + 1)"), "org-brackets"),
     (edited('"Help."', f'"Say \\"hi\\" §{{!{N}}}"'), "org-literal"),
+    (say("| Dear §{{name}},"), "org-literal"),
+    (
+        say('§set @variables.who = "Ada"').replace(
+            "variables:\n", "variables:\n    who: linked string\n        source: @VoiceCall.Id\n"
+        ),
+        "org-drops",
+    ),
     (agentforce(tools="§escalate: @actions.act"), "org-name"),
     (agentforce(tools='§t: @actions.act\n    label: "Do it"'), "org-name"),
     (agentforce("| Call {!§@actions.act}.", "t: @actions.act"), "org-name"),

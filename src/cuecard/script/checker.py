@@ -162,7 +162,7 @@ class _Checker:
         for statement in statements:
             match statement:
                 case Set(variable, value):
-                    self.write(variable, value, outputs)
+                    self.write(variable, value, outputs, by_model=False)
                     self.expression(value, outputs)
                 case If(arms):
                     for condition, body in arms:
@@ -269,7 +269,13 @@ class _Checker:
         self.exits[self.topic.name].add(target.name)
         return self.defined(target, self.script.topics, f"as a '{target.namespace}' block")
 
-    def write(self, target: Reference, value: Expression | None, outputs: Action | None) -> None:
+    def write(
+        self,
+        target: Reference,
+        value: Expression | None,
+        outputs: Action | None,
+        by_model: bool = True,
+    ) -> None:
         if target.namespace != "variables":
             self.source.error(
                 target.at, "read-only", f"{target} cannot be set. Only @variables can."
@@ -278,12 +284,12 @@ class _Checker:
             variable = self.script.variables[target.name]
             variable.assigned = True
             self.fit(value, variable, outputs)
-            if variable.modifier != "mutable":
-                why = "linked, so only the host sets it" if variable.modifier else "a constant"
-                report = self.source.error if variable.modifier else self.source.warning
-                report(
-                    target.at, "read-only", f"{target} is {why}. Declare it 'mutable' to change it."
-                )
+            advice = "Declare it 'mutable' to change it."
+            if not variable.modifier:
+                self.source.warning(target.at, "read-only", f"{target} is a constant. {advice}")
+            elif variable.modifier == "linked" and by_model:
+                message = f"{target} is linked, so the model cannot set it. {advice}"
+                self.source.error(target.at, "read-only", message)
 
     def fit(self, value: Expression | None, declared: Declaration, outputs: Action | None) -> None:
         given = value and type_of(value, self.script, outputs)

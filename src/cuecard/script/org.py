@@ -3,6 +3,7 @@
 The rules are those of the open compiler, 2.9.27.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -46,6 +47,7 @@ _UNSUPPORTED = {
     "list": "Salesforce takes a list only as a variable's default. Use such a variable here.",
     "object": "Salesforce takes an object only as a variable's default. Use such a variable here.",
 }
+_DOUBLE_BRACES = re.compile(r"\{\{[^{}!\n]+\}\}")
 _MOST_COMPARED = 30  # branches under one tool that are tested in pairs
 
 
@@ -113,7 +115,19 @@ class _Compiler:
                     self.source.warning(start_of(default), "org-drops", message)
 
     def procedure(self, statements: list[Statement], in_branch: bool = False) -> list[Statement]:
-        return [self.statement(statement, in_branch) for statement in statements]
+        return [self.statement(step, in_branch) for step in statements if not self.is_lost(step)]
+
+    def is_lost(self, step: Statement) -> bool:
+        """The org sets a name in the state, but reads a linked variable from elsewhere."""
+        variable = self.script.variables.get(step.variable.name) if isinstance(step, Set) else None
+        if not variable or variable.modifier != "linked":
+            return False
+        message = (
+            f"'{variable.name}' is linked, so the org goes on reading the host's value. "
+            "Set a mutable variable in its place."
+        )
+        self.source.warning(step.at, "org-drops", message)
+        return True
 
     def statement(self, statement: Statement, in_branch: bool) -> Statement:
         match statement:
@@ -255,6 +269,12 @@ class _Compiler:
             )
             source.warning(text.placeholders[0].at, "org-literal", message)
             return
+        if braces := not text.quoted and _DOUBLE_BRACES.search(source.text, text.at, text.end):
+            message = (
+                "Salesforce's compiler writes its placeholders as {{...}} and does not escape "
+                "this, so the org takes it for one. Write {!@variables.name}, or single braces."
+            )
+            source.warning(braces.start(), "org-literal", message)
         for placeholder in text.placeholders:
             match self.expression(placeholder.value, in_text=True):
                 case Reference("actions", name, at) if topic.name and name not in topic.tools:
