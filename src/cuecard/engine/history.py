@@ -1,0 +1,162 @@
+"""Reads a history in an SDK's own form. Each message carries the items that it stands for.
+
+Placement and cache marks need only a message's role and size. What is sent is the item itself.
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from cuecard.core.errors import ConfigError
+from cuecard.core.messages import (
+    AssistantMessage,
+    Message,
+    Native,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
+from cuecard.core.state import to_text
+from cuecard.models.wire import Json
+from cuecard.prompt.placement import without_tag
+
+_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+_CALLS = ("function_call", "custom_tool_call", "tool_use")
+_FORMS = {"chat": "Chat Completions", "responses": "Responses", "anthropic": "Anthropic Messages"}
+
+
+class GivenUser(UserMessage, frozen=True, kw_only=True):
+    item: Json
+    size: int  # of the item's own text; what `text` has beyond that is the tagged block
+
+
+class GivenResult(ToolResult, frozen=True, kw_only=True):
+    item: Json
+
+
+class GivenTool(ToolSpec, frozen=True, kw_only=True):
+    item: Json
+
+
+def as_json(values: Iterable[Any], name: str) -> list[Json]:
+    """A copy in plain values, as the SDKs would send it."""
+    items = []
+    for index, value in enumerate(values):
+        if getattr(value, "type", None) == "message" and hasattr(value, "stop_reason"):
+            value = {"role": value.role, "content": value.content}  # all of Anthropic's response
+        try:
+            items.append(item := msgspec.to_builtins(value, enc_hook=_dumped))
+        except (TypeError, RecursionError) as error:
+            raise ConfigError(f"{name}[{index}] cannot be sent: {error}.") from None
+        if not isinstance(item, dict):
+            raise ConfigError(f"{name}[{index}] must be a dict or an SDK object, not {item!r:.60}.")
+    return items
+
+
+def _dumped(value: Any) -> Any:
+    if not hasattr(value, "model_dump"):
+        raise TypeError(f"a {type(value).__name__} has no JSON form")
+    own = getattr(value, "__api_exclude__", None)  # what an SDK adds to a reply for its user
+    return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=own)
+
+
+def without_marks(item: Json) -> Json:
+    """A provider takes only four marks, and a mark that stays in a history soon is a fifth."""
+    kept = {name: value for name, value in item.items() if name not in _MARKS}
+    for field in ("content", "output"):
+        if isinstance(parts := kept.get(field), list | tuple):
+            kept[field] = [without_marks(p) if isinstance(p, dict) else p for p in parts]
+    return kept
+
+
+def tool_from(item: Json) -> GivenTool:
+    return GivenTool(item.get("function", item).get("name", ""), "", {}, item=item)
+
+
+def messages_from(items: list[Json], api: str, *, escape: bool = False) -> list[Message]:
+    """With `escape`, users' and tools' text cannot imitate the tagged block."""
+    kinds = [_kind(item, api, f"history[{index}]") for index, item in enumerate(items)]
+    if "user" not in kinds:
+        raise ConfigError("The history needs a message from the user.")
+    messages: list[Message] = []
+    for kind, pairs in groupby(zip(kinds, items, strict=True), lambda pair: pair[0]):
+        group = [item for _, item in pairs]
+        if kind == "assistant":
+            messages.append(_reply(group, api))
+            continue
+        for item in map(_escaped, group) if escape else group:
+            text = without_tag(_text(item)) if escape else _text(item)
+            messages.append(
+                GivenUser(text, item=item, size=len(text))
+                if kind == "user"
+                else GivenResult("", "", text, item=item)
+            )
+    return messages
+
+
+def items_of(reply: AssistantMessage) -> list[Json]:
+    assert reply.native
+    items: list[Json] = reply.native.data
+    return items
+
+
+def blocks_of(item: Json) -> list[Json]:
+    content = item.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
+
+
+def _kind(item: Json, api: str, place: str) -> str:
+    """Of Responses' items, all that cannot hold a mark count as the assistant's."""
+    role, kind = item.get("role"), item.get("type")
+    if role in ("system", "developer"):
+        raise ConfigError(
+            f"{place} is a {role} message. Keep the prompt out of the history, and put this text "
+            "in the agent's instruction or guidance."
+        )
+    is_result = kind in _RESULTS if api == "responses" else api == "chat" and role == "tool"
+    if not (
+        is_result or role in ("user", "assistant") or (api == "responses" and kind and not role)
+    ):
+        raise ConfigError(
+            f"{place} is not in the form of {_FORMS[api]}. The model's name chooses the form: "
+            "openai: for Responses, openai-chat: for Chat Completions, or anthropic:."
+        )
+    parts = item.get("output" if kind in _RESULTS else "content")
+    is_list = isinstance(parts, list | tuple) and all(isinstance(part, dict) for part in parts)
+    is_given = is_result or role == "user"
+    if not (isinstance(parts, str) or (is_list and parts)) and (is_given or (role and parts)):
+        raise ConfigError(f"{place} needs text or a list of parts, not {parts!r:.60}.")
+    if is_result or (is_given and any(b.get("type") == "tool_result" for b in blocks_of(item))):
+        return "result"
+    return "user" if is_given else "assistant"
+
+
+def _reply(items: list[Json], api: str) -> AssistantMessage:
+    parts = [*items, *[block for item in items if "role" in item for block in blocks_of(item)]]
+    calls = [part for part in parts if part.get("type") in _CALLS]
+    calls += [c.get("function", c) for item in items for c in item.get("tool_calls") or ()]
+    return AssistantMessage(
+        "\n".join([_text(item) for item in items if "role" in item]),
+        tuple([ToolCall("", "", to_text(c.get("arguments", c.get("input")))) for c in calls]),
+        native=Native(api, "", items),
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return _text(value.get("text") or value.get("content") or value.get("output"))
+    if isinstance(value, list | tuple):
+        return "\n".join(filter(None, map(_text, value)))
+    return value if isinstance(value, str) else ""
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _escaped(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escaped(inner) for inner in value]
+    return without_tag(value) if isinstance(value, str) else value
