@@ -1,6 +1,7 @@
 """A conversation that really happened, exported, passes as it is."""
 
 import asyncio
+import dataclasses
 
 import pytest
 import yaml
@@ -340,3 +341,15 @@ def test_a_refused_message_and_one_that_got_no_answer(project):
     assert ([turn["user"] for turn in saved["turns"]], warning) == (["bad", "lost", "good"], "")
     project.edit("app.py", "'No.'", "'Never.'")
     assert "+Never." in project.run().results[0].explanation()
+
+
+@pytest.mark.parametrize("flag", ["planning", "staged"])
+def test_a_session_that_a_flag_made_plan(project, flag):
+    (project.folder / "plain.yaml").write_text("name: plain\ninstruction: Help.\n")
+    items = [{"id": 1, "title": "Look", "status": "completed", "evidence": "Seen."}]
+    steps = [call("manage_todo_list", operation="write", todoList=items), *["Done."] * 4]
+    agent = dataclasses.replace(load_agent("plain.yaml"), **{flag: True})
+    runner = Runner(agent, model=ScriptedModel(steps))
+    asyncio.run(runner.run("Go", session_id="s"))
+    saved, warning = export(project, "plain.yaml", runner.session_service)
+    assert (saved[flag], warning) == (True, "")

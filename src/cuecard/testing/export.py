@@ -1,29 +1,33 @@
 """Writes a stored conversation as a scenario that passes as it is."""
 
+import dataclasses
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, SessionError
-from cuecard.core.facts import Ending, Routing
+from cuecard.core.facts import Ending, Routing, StateChange
 from cuecard.core.files import Location
+from cuecard.core.messages import AssistantMessage
 from cuecard.core.prompts import CallRecord
 from cuecard.core.yaml_reader import Document
+from cuecard.extensions.planning import TOOL_NAME
 from cuecard.loaders import PathLike, load_agent
 from cuecard.loaders.paths import DECLARATIVE, kind_of
-from cuecard.runtime.runner import Runner
+from cuecard.runtime.agent import AnyAgent
+from cuecard.runtime.runner import PHASES, Runner
 from cuecard.script import ScriptAgent
 from cuecard.sessions.base import SessionInfo, SessionService
 from cuecard.testing.files import cases_of
-from cuecard.testing.format import Recorded, ScenarioFile, Turn
+from cuecard.testing.format import Recorded, Said, ScenarioFile, Turn
 from cuecard.testing.player import Player
 from cuecard.testing.projection import Projection, StoredTurn, split_turns
 from cuecard.testing.recorded import ANY_TEXT, request_of
@@ -48,6 +52,9 @@ async def export_scenario(
     *,
     actions: PathLike | None = None,
     folder: PathLike | None = None,
+    agent: AnyAgent | None = None,  # as it is being served, though its file may now be broken
+    turn: int | None = None,  # only this one, as a case for `cuecard compare`
+    state: Mapping[str, Any] | None = None,  # over that turn's
 ) -> Export:
     """A session as a scenario of the agent in `agent_file`. No model and no tool is called.
 
@@ -57,7 +64,16 @@ async def export_scenario(
     calls, facts = await store.get_calls(**info.ids), await store.get_facts(**info.ids)
     if not (session and (stored := split_turns(session.messages, calls, facts))):
         raise SessionError(f"Session '{info.id}' has no turn to export.")
-    player = Player(agent := load_agent(agent_file, actions=actions, mock_actions=True))
+    try:
+        in_file = load_agent(agent_file, actions=actions, mock_actions=True)
+    except ConfigError:
+        if not agent:
+            raise
+        in_file = None
+    agent = in_file or agent
+    assert agent
+    flags = _flags(agent, calls, in_file)
+    player = Player(agent := dataclasses.replace(agent, **flags) if flags else agent)
     if agent.name != info.app_name and not any(
         c.prompt.agent in player.subject.agents for c in calls
     ):
@@ -70,13 +86,14 @@ async def export_scenario(
         stored[-1].waiting = approval.call_id
 
     warnings = [] if all(one.has_facts for one in stored) else [_NO_FACTS]
-    projections = [Projection(one, player.subject) for one in _playable(stored, warnings)]
+    chosen = _playable(stored, warnings) if turn is None else [_numbered(stored, turn)]
+    projections = [Projection(one, player.subject) for one in chosen]
     if not (turns := [projection.turn() for projection in projections]):
         raise SessionError(f"Session '{info.id}' has no turn that ran to its end.")
     warnings += [f"In turn {n}, {x}." for n, one in enumerate(projections, 1) for x in one.missing]
     # A file can connect no agent.
     connects = isinstance(agent, ScriptAgent) and bool(agent.script.connected)
-    mocked = {name for turn in turns for name in turn.mocks}
+    mocked = {name for one in turns for name in one.mocks}
     file = ScenarioFile(
         agent=_path(agent_file, folder),
         actions=_path(actions, folder) if actions else None,
@@ -87,7 +104,11 @@ async def export_scenario(
         state=turns[0].state,
         history=stored[0].earlier,
         turns=[replace(turns[0], state={}), *turns[1:]],
+        **flags,
     )
+    if turn is not None:
+        file = _as_case(file, stored, projections[0].stored, state or {})
+        return _export(file, warnings)
     outcome = await _try(file, player)
     if outcome.failure:
         loosened = await _loosen(file, player, calls)
@@ -96,9 +117,54 @@ async def export_scenario(
             file, outcome = loosened, again
     if outcome.status != "passed":
         warnings.append(f"As it is, it does not pass: {_first_problem(outcome)}")
+    return _export(file, warnings)
+
+
+def _export(file: ScenarioFile, warnings: list[str]) -> Export:
     warning = " ".join(warnings)
     comment = "".join(filter(str.isprintable, " ".join(warning.split())))
     return Export(f"# {comment}\n{_as_yaml(file)}" if warning else _as_yaml(file), warning)
+
+
+def _flags(
+    agent: AnyAgent, calls: Sequence[CallRecord], in_file: AnyAgent | None
+) -> dict[str, Any]:
+    """What --staged or --planning added to the file's agent, going by its calls."""
+    prompts = [call.prompt for call in calls if call.prompt.agent == agent.name]
+    if in_file and (in_file.staged or in_file.planning):
+        return {}
+    if agent.staged or any(prompt.phase in PHASES[1:] for prompt in prompts):
+        return {"staged": True}
+    return {"planning": True} if any(TOOL_NAME in prompt.tools for prompt in prompts) else {}
+
+
+def _numbered(stored: Sequence[StoredTurn], number: int) -> StoredTurn:
+    for turn in stored:
+        if number in (turn.user.turn, *[fact.turn for fact in turn.facts]):
+            return turn
+    raise ConfigError(f"The session has no turn {number}.")
+
+
+def _as_case(
+    file: ScenarioFile, stored: list[StoredTurn], own: StoredTurn, state: Mapping[str, Any]
+) -> ScenarioFile:
+    """One turn, for a live model: the turns before it become its history and its state."""
+    history, before = list[Said](), dict[str, Any]()
+    for turn in stored[: stored.index(own)]:
+        for change in turn.facts_of(StateChange):
+            before = {k: v for k, v in (before | change.changed).items() if k not in change.removed}
+        if turn.user.turn and not any(end.status == "refused" for end in turn.facts_of(Ending)):
+            said = [m for m in turn.messages.values() if isinstance(m, AssistantMessage)]
+            history += [*turn.earlier, Said(user=turn.user.text or "(a file)")]
+            history += [Said(agent=m.text) for m in said if m.shown and m.text.strip()]
+    only = replace(file.turns[0], model=[], recorded=None)
+    return replace(
+        file,
+        name=" ".join(own.user.text.split())[:80] or file.name,
+        state=before | file.state | dict(state),
+        history=[*history, *own.earlier],
+        turns=[replace(only, expect=replace(only.expect, error=None))],
+    )
 
 
 def _playable(stored: Sequence[StoredTurn], warnings: list[str]) -> Iterator[StoredTurn]:

@@ -186,7 +186,14 @@ class ScenarioFile(Scenario, frozen=True, kw_only=True):
     agent: Text | None = None
     actions: Text | None = None
     mock_actions: bool = False
+    planning: Annotated[bool, Meta(description="As --planning")] = False
+    staged: Annotated[bool, Meta(description="As --staged")] = False
     other_tools: Annotated[Texts, Meta(description="Tools that only code calls")] = []
     snapshots: bool | UnsetType = UNSET
     require: list[Requirement] = []
     scenarios: list[Scenario] = []
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """The fields of the agent that it turns on."""
+        return {name: True for name in ("planning", "staged") if getattr(self, name)}

@@ -1,6 +1,7 @@
 """Runs scenario files: scripted, live, recorded or replayed, with their snapshots."""
 
 import asyncio
+import dataclasses
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -36,6 +37,7 @@ class _Setup(NamedTuple):
     agent: str
     actions: str | None
     mock_actions: bool
+    flags: tuple[str, ...]
     model: ModelChoice
 
 
@@ -108,11 +110,12 @@ class Suite:
         if not file.agent:
             raise ConfigError(f"{root.where}: say which agent to test, as 'agent: agent.yaml'.")
         actions = file.actions and os.path.abspath(folder / file.actions)
-        setup = _Setup(_agent_file(case), actions, file.mock_actions, model)
+        setup = _Setup(_agent_file(case), actions, file.mock_actions, (*file.flags,), model)
         if setup not in self._players:
             try:
                 with offline_unless(self.is_live, whole_process=True):
                     agent = load_agent(setup.agent, actions=actions, mock_actions=file.mock_actions)
+                agent = dataclasses.replace(agent, **file.flags) if file.flags else agent
                 player = Player(agent, model, judge=self.judge, user_model=self.user_model)
             except ConfigError as error:
                 if type(error) is not ConfigError:
