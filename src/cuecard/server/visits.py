@@ -86,9 +86,10 @@ class Visit:
 
     def key(self, session_id: str | None = None, user_id: str | None = None) -> SessionKey:
         """The session given, or else the one in the address, or else a new one."""
-        if session_id is None and "id" in self.request.path_params:
+        if session_id is None:
             # Clients and proxies rewrite some paths, such as "..", but leave a query alone.
-            session_id = self.request.query_params.get("session_id", self.request.path_params["id"])
+            in_path = self.request.path_params.get("id")
+            session_id = self.request.query_params.get("session_id", in_path)
         if session_id is None:
             session_id = os.urandom(8).hex()
         user_id = self.user(user_id)
@@ -133,9 +134,8 @@ class Visit:
     def _system(self, messages: list[Json]) -> list[Json]:
         """Chat front ends send a stock or empty one, which must not erase the agent's policy."""
         texts = [parsed([message])[0] or "" for message in messages if message.get("content")]
-        if not (text := "\n\n".join(filter(str.strip, texts))):
+        if self.customer or not (text := "\n\n".join(filter(str.strip, texts))):
             return []
-        self.owner_only("send a system message")
         self.system_ignored = not self.allow_system_message
         return [] if self.system_ignored else [{"role": "system", "content": text}]
 
