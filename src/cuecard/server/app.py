@@ -17,10 +17,11 @@ from starlette.types import Receive, Scope, Send
 from cuecard.core.state import to_json
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.runner import Runner
-from cuecard.server import agui, calls, chat, inspector, sessions
+from cuecard.server import agui, calls, chat, sessions
 from cuecard.server.access import Authenticate, Customer, Gate, Limits, LookUp, Quota
 from cuecard.server.discovery import proof
 from cuecard.server.endpoints import Endpoint, describe, read_body, until_disconnect
+from cuecard.server.inspector import endpoints as inspector
 from cuecard.server.refusals import Refusal, refusal_for, stopped
 from cuecard.server.reloading import Reloader
 from cuecard.server.streaming import EventStream

@@ -5,10 +5,12 @@ import asyncio
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 
+from cuecard.core.prices import cost_of
 from cuecard.core.prompts import CallRecord
 from cuecard.core.state import to_json
 from cuecard.prompt.changes import compare, review
-from cuecard.runtime.cache_advice import advise
+from cuecard.prompt.literals import with_lines
+from cuecard.runtime.cache_advice import Advice, advise_stored
 from cuecard.server.endpoints import Endpoint
 from cuecard.server.sessions import NAMES, ONE
 from cuecard.server.visits import Json, Visit
@@ -31,23 +33,27 @@ async def get_calls(visit: Visit) -> Response:
     end = total if before is None else min(total, max(0, before - 1))
     start = max(0, end - limit - LOOK_BACK)
     calls = await store.get_calls(**key._asdict(), offset=start, limit=end - start)
-    page = await asyncio.to_thread(_page, calls, start, limit)
+    advice = await advise_stored(store, key, calls)
+    page = await asyncio.to_thread(_page, calls, advice, start, limit)
     return Response(page, media_type="application/json")
 
 
-def _page(calls: list[CallRecord], skipped: int, limit: int) -> bytes:
+def _page(calls: list[CallRecord], advice: list[Advice], skipped: int, limit: int) -> bytes:
     listed: list[bytes] = []
-    size, reviewed, advice = 0, review(calls), advise(calls)
+    size, reviewed = 0, review(calls)
     for index in reversed(range(max(0, len(calls) - limit), len(calls))):
         call, found = calls[index], reviewed[index]
         if index and not found.against:  # an agent's first call, against the one it follows
-            changes = compare(calls[index - 1].prompt, call.prompt)
-            found = replace(found, against=index, changes=changes)
+            was, now = calls[index - 1].prompt, call.prompt
+            added, removed = {*now.tools} - {*was.tools}, {*was.tools} - {*now.tools}
+            found = replace(found, against=index, changes=compare(was, now))
+            found = replace(found, tools_added=sorted(added), tools_removed=sorted(removed))
         against = found.against and found.against + skipped
         found = replace(found, call=found.call + skipped, against=against)
         causes = [each for each in advice if index + 1 in each.calls]
         more = {
-            "prompt": call.prompt.to_json(),
+            "prompt": with_lines(call.prompt).to_json(),
+            "cost": cost_of(call.model, call.usage),
             "late_lines": found.late,
             "advice": [
                 {"problem": c.problem, "edit": c.edit, "source": str(c.source)} for c in causes

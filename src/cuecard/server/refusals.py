@@ -54,4 +54,5 @@ def refusal_for(error: Exception, *, owner: bool, apology: str = "") -> Refusal:
     else:  # a provider's message can quote the prompt, and so the one-off text of an owner
         log.warning("A request failed: %s", type(error).__name__ if owner else error)
     cause = f"{type(error).__name__}: {error}" if status == 500 else str(error)
+    cause = cause or type(error).__name__
     return Refusal(status, cause if owner else apology or APOLOGY)

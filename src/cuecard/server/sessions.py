@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from cuecard.core.errors import SessionError
-from cuecard.core.events import BranchEvent, CallEvent, Event
+from cuecard.core.events import BranchEvent, CallEvent, CallStartEvent, Event
 from cuecard.core.messages import AssistantMessage, Attachment, Message, UserMessage
 from cuecard.core.prompts import Prompt
 from cuecard.prompt.literals import with_lines
@@ -87,8 +87,8 @@ async def _frames(events: Events) -> Frames:
 
 def _as_json(event: Event) -> object:
     """In JSON, a source is text: "file:line"."""
-    if isinstance(event, CallEvent):
-        record = asdict(event.record) | {"prompt": event.record.prompt.to_json()}
+    if isinstance(event, CallEvent | CallStartEvent):
+        record = asdict(event.record) | {"prompt": with_lines(event.record.prompt).to_json()}
         return {"type": event.type, "agent": event.agent, "record": record}
     if isinstance(event, BranchEvent):
         return replace(event, branch=replace(event.branch, source=str(event.branch.source)))

@@ -1,16 +1,13 @@
 // Calls the server. The token comes in the link's fragment, which a browser never sends.
 
 const STORED = `cuecard token ${location.pathname}`;
+const DOWN = "The server does not answer.";
 
 export const setToken = (token) => sessionStorage.setItem(STORED, token.trim());
 
-/** Moves the token out of the address, so that a copied link does not carry it. */
-export function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (!token) return;
-  setToken(token);
-  history.replaceState(null, "", location.pathname);
-}
+/** An address with a query. Values that are empty are left out. */
+export const at = (path, query) =>
+  `${path}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`;
 
 async function request(path, body, signal) {
   const token = (sessionStorage.getItem(STORED) ?? "").replace(/[^ -~]/g, "");
@@ -20,29 +17,38 @@ async function request(path, body, signal) {
     body: body && JSON.stringify(body),
     credentials: "omit",
     signal,
-  });
+  }).catch(() => Promise.reject(new Error(DOWN)));
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   const { status } = response;
-  throw Object.assign(new Error(error?.message ?? `HTTP ${status}`), { status });
+  throw Object.assign(new Error(error?.message || `HTTP ${status}`), { status });
 }
 
-export const call = async (path, body) => (await request(path, body)).json();
+export const call = async (path, body, signal) => (await request(path, body, signal)).json();
 
 /** The events of one turn. */
 export async function* stream(path, body, signal) {
   const response = await request(path, body, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => ({ done: true }));
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece; !(piece = await read()).done;) {
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data:"))) {
       const event = JSON.parse(line.slice(5));
-      if (event.type === "error") throw new Error(event.error.message);
+      if (event.type === "error") throw new Error(event.error.message || "The turn failed.");
       if (event.type === "done") return;
       yield event;
     }
   }
   throw new Error("The connection broke before the turn was done.");
+}
+
+export function download(name, text) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([text], { type: "application/yaml" }));
+  link.download = name;
+  link.click();
+  URL.revokeObjectURL(link.href);
 }
