@@ -27,7 +27,7 @@ bench: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py setup all
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/adapters.py
-	$(BIN)/python benchmarks/layout_search.py
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/bill.py setup measure report
 	$(BIN)/python benchmarks/server_load.py
 
 $(BIN)/python:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cuecard.core.messages import Pdf as Pdf
     from cuecard.core.prompts import Prompt as Prompt
     from cuecard.core.prompts import Section as Section
+    from cuecard.engine import PromptEngine as PromptEngine
     from cuecard.evals.comparing import compare as compare
     from cuecard.evals.trimming import trim as trim
     from cuecard.extensions.base import Extension as Extension
@@ -54,6 +55,7 @@ else:
         "extensions.base": "Extension ModelCall NotYet Parts Retry",
         "runtime.results": "TurnResult",
         "core.prompts": "Prompt Section",
+        "engine": "PromptEngine",
         "evals.comparing": "compare",
         "evals.trimming": "trim",
         "loaders": "load_agent",
