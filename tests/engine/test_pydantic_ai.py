@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import anthropic
+import openai
 import pydantic_ai
 import pytest
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.test import TestModel as AnyModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from cuecard import Agent, tool
 from cuecard.core.errors import ConfigError
@@ -70,3 +73,15 @@ async def test_the_agent_s_tools_must_be_there_and_its_guards_hold():
 def test_a_tagged_block_is_refused():
     with pytest.raises(ConfigError, match="Choose another placement"):
         CuecardPrompt(replace(DESK, placement="user"))
+
+
+async def test_on_openai_too(provider):
+    async with openai.AsyncOpenAI(base_url=f"{provider.url}/v1", api_key=KEY) as client:
+        model = OpenAIChatModel("gpt-4.1", provider=OpenAIProvider(openai_client=client))
+        prompt = CuecardPrompt(DESK, state=lambda ctx: {"now": ctx.deps})
+        agent, history = pydantic_ai.Agent(model, capabilities=[prompt]), []
+        for now in ("9:00", "9:01", "9:02"):
+            history = (await agent.run("Hello", deps=now, message_history=history)).all_messages()
+    *leading, late = provider.seen[2].instructions
+    assert (leading, late) == (provider.seen[1].instructions[:-1], "It is 9:02.")
+    assert provider.seen[2].body["messages"][-1] == {"role": "system", "content": late}
