@@ -126,3 +126,10 @@ def test_a_misspelt_variable_that_is_expected_to_be_unset(project):
     error = project.result(turn("Hi", expect={"state": {"verifed": None}})).error
     assert "Did you mean 'verified'?" in error
     assert project.result(turn("Hi", expect={"state": {"other": None}})).status == "passed"
+
+
+def test_only_what_can_be_offered_can_be_withheld(project):
+    project.copy("orders.agent")
+    expect = {"prompt": {"withholds": "cancel_order"}}  # the action behind the tool `cancel`
+    result = project.result(turn("Hi", expect=expect), agent="orders.agent")
+    assert "no tool to offer as 'cancel_order'. Did you mean 'cancel'?" in result.error

@@ -21,6 +21,7 @@ def check_names(case: Case, subject: Subject) -> None:
     others = {name: set[str]() for name in listed(case.file.other_tools)}
     called = others | subject.callable
     mocked = others | subject.mockable
+    offered = [*others, *[tool.name for tools in subject.tools.values() for tool in tools]]
     nodes = [case.node["turns"][index] for index in range(len(turns))]
     for holder in [document.root, case.node, *nodes]:
         _check_variables(holder, case, subject)
@@ -48,7 +49,7 @@ def check_names(case: Case, subject: Subject) -> None:
                 _check_argument(at["with"][name], name, subject.parameters(call.name))
         for index, check in enumerate(listed(turn.expect.prompt)):
             for name in listed(check.withholds):
-                _require(name, called, "tool", expect["prompt"][index]["withholds"])
+                _require(name, offered, "tool to offer as", expect["prompt"][index]["withholds"])
     document.raise_errors()
 
 
