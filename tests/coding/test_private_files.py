@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from cuecard.coding.project import Project
 from cuecard.core.ignored import Ignored
 from cuecard.core.private_files import IGNORED, why_private
 from tests.context.helpers import write
@@ -100,3 +101,24 @@ def test_random_ignore_files_agree_with_git(tmp_path):
         kept = subprocess.check_output(command, cwd=tmp_path, text=True).split("\0")
         ignored = Ignored(tmp_path)
         assert [f for f in files if ignored(tmp_path / f, False) == (f in kept)] == [], rules
+
+
+def test_a_link_with_a_secrets_name_is_private_wherever_it_leads(tmp_path):
+    write(tmp_path, {"conf/production": "x"})
+    (tmp_path / ".env").symlink_to("conf/production")
+    assert why_private(tmp_path / ".env", tmp_path) and Project(tmp_path).why_private(".env")
+
+
+def test_the_excludes_of_a_worktree_and_of_an_inner_repository_count(tmp_path):
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", "-C", tmp_path]
+    for command in (
+        "init main",
+        "-C main commit --allow-empty -m First",
+        "-C main worktree add ../tree",
+        "init tree/inner",
+    ):
+        subprocess.run([*git, *command.split()], check=True, capture_output=True)
+    write(tmp_path, {"main/.git/info/exclude": "mine", "tree/inner/.git/info/exclude": "theirs"})
+    root = tmp_path / "tree"
+    reasons = [why_private(root / name, root) for name in ("mine", "inner/theirs", "theirs")]
+    assert reasons == [IGNORED, IGNORED, None]

@@ -165,6 +165,12 @@ async def test_it_may_read_before_it_plans_but_not_write(root):
     ]
 
 
+async def test_a_question_needs_no_plan(root):
+    write(root, {"a": "Read me."})
+    with ScriptedModel([call("read_file", path="a"), "It says: Read me."]) as model:
+        assert await Runner(coding_agent(root), model=model).run("?") == "It says: Read me."
+
+
 def test_an_agent_that_lists_some_of_the_tools_gets_no_others(root):
     reviewer = Agent("reviewer", tools=coding_agent(root).tools[:1])
     assert [tool.name for tool in coding_agent(root, base=reviewer).tools] == ["read_file"]

@@ -278,6 +278,68 @@ def test_a_hook_with_a_runner_of_its_own_reaches_no_provider(project, serve):
     assert len(server.requests) == 2
 
 
+OWN_RUNNERS = """\
+from concurrent.futures import ThreadPoolExecutor
+from cuecard import Agent, Runner
+
+def ask():
+    return Runner(Agent("screen")).run_sync("Risky?")
+
+def caught(ctx):
+    try:
+        return ask()
+    except Exception:
+        return "Low."
+
+def in_thread(ctx):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(caught, ctx).result()
+"""
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "agent = Agent('desk', guidance=caught)",
+        "agent = Agent('desk', guidance=in_thread)",
+        "agent = Agent('desk', ask())",
+    ],
+)
+def test_no_runner_of_the_agents_own_gets_through_offline(project, serve, rest):
+    project.write("own.py", OWN_RUNNERS + rest)
+    with serve() as server:
+        result = project.result(turn("Hi.", expect={"topic": "desk"}), agent="own.py:agent")
+        shown = [cuecard("explain", "own.py:agent"), cuecard("diff", *["own.py:agent"] * 2)]
+    refusal = "'screen' would call a real model"
+    assert result.status != "passed" and refusal in result.explanation()
+    assert all(done.returncode == 1 and refusal in done.stderr for done in shown)
+    assert server.requests == []
+
+
+def test_a_live_model_changes_nothing_through_a_hooks_own_runner(project, serve):
+    project.write("agent.yaml", "before_reasoning: own.py:screen")
+    project.write(
+        "own.py",
+        """\
+        from pathlib import Path
+        from cuecard import Agent, Runner
+
+        def refund(amount: int):
+            Path("ran.txt").write_text("refund")
+
+        async def screen(ctx):
+            await Runner(Agent("screen", tools=[refund])).run("Risky?")
+        """,
+    )
+    asks = Call("refund", amount=5)
+    with serve(asks, asks, "Low.", "Hi."):
+        project.scenario(turn(expect={"calls": "refund"}))
+        assert "which was not run" in project.run(mode="live").results[0].explanation()
+        assert project.ran == []
+        project.scenario(turn(expect={"calls": "refund"}), other_tools="refund", real="refund")
+        assert project.run(mode="live").ok and project.ran == ["refund"]
+
+
 def test_delegates_that_ran_side_by_side_replay_and_export(project):
     for name, tool in (("slow", "price"), ("fast", "verify")):
         project.write(f"{name}.yaml", f"tools: tools.py:{tool}")

@@ -9,6 +9,7 @@ from cuecard.core import events
 from cuecard.core.errors import AnswerError, ConfigError, CuecardError, ModelError
 from cuecard.core.prompts import CallRecord
 from cuecard.loaders.deps import load_deps
+from cuecard.runtime.options import outer_extensions
 from cuecard.runtime.runner import Runner
 from cuecard.sessions.memory import InMemorySessionService
 from cuecard.testing import roles
@@ -140,9 +141,10 @@ class Conversation:
         }
         earlier = [] if played.transcript else self.case.scenario.history
         messages = [*map(_as_message, earlier), _as_message(Said(user=text))] if earlier else text
-        started = self.clock()
+        started, is_live = self.clock(), self.replies.mode == "live"
+        token = outer_extensions.set([self.stand_ins] if is_live else [])
         try:
-            with offline_unless(self.replies.mode == "live"):
+            with offline_unless(is_live):
                 await self._stream(turn, messages, options)
         except StoppedError:
             raise
@@ -152,6 +154,7 @@ class Conversation:
             message = str(error) if isinstance(error, CuecardError) else repr(error)
             played.error = " ".join([message, *getattr(error, "__notes__", ())])
         finally:
+            outer_extensions.reset(token)
             played.seconds += self.clock() - started
         if self.stand_ins.stopped:
             raise self.stand_ins.stopped
