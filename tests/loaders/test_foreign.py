@@ -171,3 +171,13 @@ def test_what_cannot_run_names_the_format_and_the_obstacle(write, text, product,
     [error] = said(write("a.yaml", text), "error")
     assert product in error
     assert obstacle in error
+
+
+def test_a_plugins_agent_and_other_spellings(write):
+    write("kit/.claude-plugin/plugin.json", "{}")
+    assert not said(write("kit/agents/a.md", f"---\ndescription: A.\n---\n`{BODY}`"), "warning")
+    agent = load_agent(
+        write("b.md", "---\ndescription: B.\ntools: Read Grep\nmodel: opus[1m]\n---")
+    )
+    assert [each.name for each in agent.tools] == ["read_file", "search"]
+    assert agent.model.startswith("anthropic:claude-opus")

@@ -89,7 +89,7 @@ def test_one_mistake_gives_one_error_at_its_place(text, at, says):
 
 
 def test_all_errors_come_in_one_pass_and_in_order():
-    text = hook("set nope = 1", "if count ==:", "  set user = 1", "run @actions.nope", "set = ")
+    text = hook("set nope = 1", "if count ==:", "  set nobody = 1", "run @actions.nope", "set = ")
     assert [error.line for error in errors(text + "topic b\n")] == [13, 14, 15, 16, 17, 18]
 
 
@@ -109,6 +109,7 @@ def test_warnings_do_not_stop_a_file():
         (9, "'{name}' is sent as it is written"),
         (9, "'{@variables"),
         (9, "'{{name}}' is sent as it is written"),
+        (9, "The org takes '{{name}}' for a placeholder of its own"),
         (10, "Nothing leads to 'island'"),
     ]
 

@@ -116,3 +116,12 @@ def test_a_repr_behind_str_is_no_result():
 
     with pytest.raises(ToolError, match="no form as text"):
         output_of(Report())
+
+
+def test_a_tool_written_for_adk_gets_the_context():
+    theirs = type("ToolContext", (), {"__module__": "google.adk.tools.tool_context"})
+
+    def roll(sides: int, context: theirs):
+        return context.agent_name
+
+    assert called(roll, '{"sides": 6}') == "a"

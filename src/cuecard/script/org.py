@@ -271,8 +271,8 @@ class _Compiler:
             return
         if braces := not text.quoted and _DOUBLE_BRACES.search(source.text, text.at, text.end):
             message = (
-                "Salesforce's compiler writes its placeholders as {{...}} and does not escape "
-                "this, so the org takes it for one. Write {!@variables.name}, or single braces."
+                f"The org takes {quote(braces[0])} for a placeholder of its own. Write "
+                "{!@variables.name} for a value, or single braces for text."
             )
             source.warning(braces.start(), "org-literal", message)
         for placeholder in text.placeholders:

@@ -165,7 +165,10 @@ def _type_of(parameter: Parameter, owner: Any) -> Any:
 
 def _is_context(kind: Any) -> bool:
     cls = get_origin(kind) or kind
-    return inspect.isclass(cls) and issubclass(cls, ReadonlyContext)
+    if not inspect.isclass(cls):
+        return False
+    is_adks = cls.__module__.startswith("google.adk.") and cls.__name__.endswith("Context")
+    return is_adks or issubclass(cls, ReadonlyContext)  # ours has the `state` that its tools use
 
 
 def _names_a_context(annotation: Any) -> bool:

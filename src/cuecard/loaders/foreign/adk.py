@@ -87,7 +87,7 @@ def translate(root: Node, path: Path) -> Translation:
         keys |= {"auto_transfer": False, "sticky": False}
     elif denied:
         root[denied[0]].error(
-            "Transfers are forbidden here all together, with auto_transfer: false."
+            "One kind of transfer cannot be forbidden alone. Forbid all with auto_transfer: false."
         )
     finish = partial(_finish, kind, text_at(root, "output_key"), bool(static))
     return Translation(root.like(keys), PRODUCT, finish)

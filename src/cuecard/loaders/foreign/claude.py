@@ -19,6 +19,7 @@ from cuecard.runtime.agent import Agent
 PRODUCT = "Claude Code"
 _MODELS = {
     "inherit": None,
+    "default": None,
     "haiku": "anthropic:claude-haiku-5-5",
     "sonnet": "anthropic:claude-sonnet-5-6",
     "opus": "anthropic:claude-opus-5-6",
@@ -54,6 +55,7 @@ def translate(head: str, path: Path) -> Translation | None:
     in_place = path.absolute().parts[:-1]
     is_marked = (
         (".claude", "agents") in zip(in_place, in_place[1:], strict=False)  # noqa: RUF007
+        or (path.absolute().parent.parent / ".claude-plugin").is_dir()
         or not _THEIR_KEYS.isdisjoint(fields)
         or (not is_yaml and _OWN_KEYS.isdisjoint(fields))
         or re.fullmatch(rf"(?i){'|'.join(_MODELS)}|claude[- ][^:]*", text_at(root, "model"))
@@ -103,6 +105,7 @@ def _read(head: str, fields: dict[str, Field], file: str) -> tuple[Node, bool]:
 def _model(root: Node) -> Node | None:
     if not (written := text_at(root, "model")):
         return None
+    written = written.removesuffix("[1m]")  # asks for the long context
     if written.lower() in _MODELS:
         name = _MODELS[written.lower()]
     elif shown := re.match(r"(?i)claude \w+ [\d.]*\d", written):  # as an editor's menu shows it
@@ -124,7 +127,15 @@ def _own_tools(root: Node) -> list[Node]:
 def _names(root: Node, key: str) -> list[str]:
     own = _own_tools(root)
     texts = [str(i.value) for i in items_at(root, key) if isinstance(i.value, str) and i not in own]
-    return [name.strip() for text in texts for name in _TOOL.findall(text) if name.strip()]
+    names = [name.strip() for text in texts for name in _TOOL.findall(text) if name.strip()]
+    return [word for name in names for word in _words(name)]
+
+
+def _words(name: str) -> list[str]:
+    """`Read Grep` is two tools, but `All tools` and `Bash(git log)` are one thing each."""
+    if name.lower() in ("all", "all tools"):
+        return ["*"]
+    return name.split() if "(" not in name and name.split()[0].lower() in _TOOLS else [name]
 
 
 def _ours(names: list[str]) -> set[str]:
