@@ -1,6 +1,7 @@
 """An MCP server for the tests, on the official SDK. Its lists come one item a page.
 
-Arguments: `old` refuses the newer protocol, and a number is a port to serve HTTP on.
+Arguments: `old` refuses the newer protocol, `tasks` makes `hang` run only as a task, and a number
+is a port to serve HTTP on.
 """
 
 import json
@@ -40,6 +41,8 @@ def text(value, **more):
 async def list_tools(context, request):
     names, cursor = page(TOOLS, request)
     tools = [types.Tool(name=name, input_schema={"type": "object"}) for name in names]
+    if "tasks" in sys.argv and names == ["hang"]:
+        tools[0].execution = types.ToolExecution(task_support="required")
     return types.ListToolsResult(tools=tools, next_cursor=cursor)
 
 

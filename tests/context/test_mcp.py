@@ -295,3 +295,10 @@ async def test_prompts_are_cached_refreshed_and_kept_through_a_failure(project, 
     assert "{v}2" in run.prompts[-1] and "last good answer" in run.notices[-1]
     with pytest.raises(McpError, match="No database"):
         await Run(prompt_server=shop).say()
+
+
+async def test_a_tool_that_runs_only_as_a_task_is_not_offered():
+    parts, servers = Parts(), McpServers({"shop": own_shop("old", "tasks")})
+    await servers.contribute(ctx := ToolContext(agent_name="a"), parts)
+    assert {"add", "hang"} & {each.name for each in parts.tools} == {"add"}
+    assert "'hang' is left out" in ctx.events[0].message

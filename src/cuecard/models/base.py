@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
-from contextvars import ContextVar
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -10,9 +9,6 @@ from msgspec import Meta, Struct, field
 from cuecard.core.caching import Reuse
 from cuecard.core.events import Event
 from cuecard.core.messages import Message, Native, ToolCall, ToolSpec, Usage
-
-# While this holds a message, a run fails with it in place of calling a real model.
-offline: ContextVar[str | None] = ContextVar("offline", default=None)
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 class _Offer(NamedTuple):
     tools: "list[types.Tool]"
     instructions: str
+    tasks: list[str]  # tools that run only as MCP tasks, so that a plain call would fail
 
 
 class McpServers(Extension):
@@ -55,6 +56,12 @@ class McpServers(Extension):
         offers = await asyncio.gather(
             *[connection_to(server).recall("tools", _offer, warn) for server in self._servers]
         )
+        for server, offer in zip(self._servers, offers, strict=True):
+            left_out = [
+                f"MCP server '{server.name}': '{name}' is left out, since it runs only as a task."
+                for name in offer.tasks
+            ]
+            report_once(ctx, "mcp", left_out)
         if offers != (last := self._last)[0]:
             last = self._last = offers, self._tools(offers), self._instructions(offers)
         parts.tools += last[1]
@@ -93,7 +100,9 @@ async def _offer(client: "Client") -> _Offer:
     """In order of name, since a reordered list of tools would empty the provider's cache."""
     tools = await all_pages(client.list_tools, "tools") if client.server_capabilities.tools else []
     by_name = {offered.name: offered for offered in tools}
-    return _Offer([by_name[name] for name in sorted(by_name)], (client.instructions or "").strip())
+    tasks = [t.name for t in tools if t.execution and t.execution.task_support == "required"]
+    plain = [by_name[name] for name in sorted(by_name.keys() - tasks)]
+    return _Offer(plain, (client.instructions or "").strip(), tasks)
 
 
 def _portable(name: str) -> str:
