@@ -76,7 +76,7 @@ def test_a_script_with_actions(project):
     saved, warning = export(project, "orders.agent", store)
     assert not warning
     assert saved["state"] == {"customer_name": "Ada"}
-    assert saved["turns"][0]["mocks"]["find_order"]["returns"]["warehouse_note"] == "Shelf 12"
+    assert saved["turns"][0]["mocks"]["flow://FindOrder"]["returns"]["warehouse_note"] == "Shelf 12"
     assert saved["turns"][1]["expect"]["state"]["refund"] == 42.5
 
 
@@ -116,6 +116,15 @@ def test_an_edit_that_breaks_the_conversation_fails_it(project, old, new, shown)
     assert result.status == "failed", result.error
     assert shown.lstrip("-") in result.explanation()
     assert "The prompt in force" not in result.explanation() or "confirm" in shown
+
+
+def test_an_action_that_is_pointed_elsewhere_fails_it(project):
+    project.copy("orders.agent", "orders_actions.yaml")
+    steps = [call("orders"), call("find", order_id="A-1001"), "Packing."]
+    store = converse("orders.agent", steps, "a", actions="orders_actions.yaml")
+    export(project, "orders.agent", store)
+    project.edit("orders.agent", "flow://FindOrder", "flow://DeleteOrder")
+    assert "to mock as 'flow://FindOrder'" in project.run().results[0].error
 
 
 def test_a_long_prompt_is_written_once_and_only_its_difference_is_shown(project):
@@ -234,7 +243,7 @@ def test_an_unseen_output_that_only_a_condition_reads(project):
     )
     store = converse("gate.agent", ["Hello."], "a", actions={"look_up": {"found": "gold"}})
     saved, _ = export(project, "gate.agent", store)
-    assert saved["turns"][0]["mocks"] == {"look_up": {"returns": {"found": "gold"}}}
+    assert saved["turns"][0]["mocks"] == {"flow://LookUp": {"returns": {"found": "gold"}}}
 
 
 def test_a_run_that_the_user_refused(project):

@@ -202,7 +202,7 @@ class Projection:
                 mocks[call.name].append(self._mock(call.id, result.status, result.text))
             elif isinstance(tool, BindingTool) and tool.action and not self.stored.has_facts:
                 shown = "{}" if result.text == "Done." else result.text.partition("\n")[0]
-                mocks[tool.action.name].append(self._mock(call.id, result.status, shown))
+                mocks[tool.action.names[0]].append(self._mock(call.id, result.status, shown))
         for one in self._own_inner_calls():
             name, action = one.name, self._action_of(one)
             if _object(one.arguments) is None:
@@ -213,7 +213,8 @@ class Projection:
                 continue
             else:
                 mock = self._mock(one.call_id, one.status, one.result)
-            mocks[action.name if action else name].append(mock)
+            # By its target, so that the scenario fails if the action is pointed elsewhere.
+            mocks[action.names[0] if action else name].append(mock)
         return {name: _short(given) for name, given in mocks.items()}
 
     def _action_of(self, call: InnerCall) -> Action | None:
