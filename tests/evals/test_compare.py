@@ -98,6 +98,19 @@ async def test_a_files_name_does_not_reach_the_model_as_a_difference(project):
     assert found.pairs[0].prompt_change == ()
 
 
+async def test_a_scenario_that_asks_for_planning_gets_it(project):
+    project(1, 0, 0)
+    Path("q.scenario.yaml").write_text(f"planning: true\n{SCENARIO}")
+
+    def refuse(number, request):
+        offered.update(tool.name for tool in request.tools)
+        raise ModelError("Enough.")
+
+    offered = set()
+    await compare("old.md", "new.txt", models=Stub(before=refuse))
+    assert offered == {"manage_todo_list"}
+
+
 async def test_repeats_are_not_cases(project):
     project(2, 0, 2)
     found = await compare("old.md", "new.txt", models=Stub(), repeat=30)

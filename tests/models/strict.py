@@ -293,9 +293,10 @@ class StrictProvider:
                     seen.hear(block["text"])
 
         if choice := body.get("tool_choice"):
-            seen.must_call = choice["type"] != "none"
+            seen.must_call = choice["type"] in ("any", "tool")
             assert not seen.must_call or not (budget or body["model"] in BOUND), "cannot be forced"
-            seen.tools = [t for t in seen.tools if seen.must_call and t == choice.get("name", t)]
+            offered = seen.tools * (choice["type"] != "none")
+            seen.tools = [t for t in offered if t == choice.get("name", t)]
         cache = {"cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
         yield {"type": "message_start", "message": {"usage": {"input_tokens": 10, **cache}}}
         thinking = [{"thinking": "Hm"}, {"signature": signature(len(messages))}]

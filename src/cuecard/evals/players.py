@@ -226,8 +226,9 @@ class LocalPlayer:
         )
 
     def _player(self, model: int, case: Case) -> Player:
-        key, setup = (model, agent := self._agent(case)), self.setup
-        if key not in self._players:
+        agent, flags, setup = self._agent(case), case.file.flags, self.setup
+        if (key := (model, agent, *flags)) not in self._players:
+            agent = replace(agent, **flags) if flags else agent
             self._players[key] = Player(agent, setup.models[model], judge=setup.judge)
         return self._players[key]
 
