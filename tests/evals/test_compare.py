@@ -107,7 +107,8 @@ async def test_a_scenario_that_asks_for_planning_gets_it(project):
         raise ModelError("Enough.")
 
     offered = set()
-    await compare("old.md", "new.txt", models=Stub(before=refuse))
+    with pytest.raises(ModelError, match="Enough"):
+        await compare("old.md", "new.txt", models=Stub(before=refuse))
     assert offered == {"manage_todo_list"}
 
 
