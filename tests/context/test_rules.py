@@ -381,6 +381,11 @@ def test_an_agent_that_uses_none_of_this_imports_none_of_it():
         (".ts, .tsx", "src/a.tsx", "a.js"),
         ("*.ts *.py", "a.py", "a.js"),
         ("*.ts;*.py|*.go", "a.go", "a.js"),
+        ("*.ts and *.py", "a.py", "a.js"),
+        ("*.ts、*.py", "a.py", "a.js"),
+        ("**/*.[ts]", "a.ts", "a.js"),
+        ("**/*.tsx?", "a.ts", "a.js"),
+        ("Dockerfile", "web/Dockerfile", "a.js"),
         ("my docs/*.md", "my docs/a.md", "docs/a.md"),
         ("**/*, !*.md", "a.py", "a.md"),
     ],
@@ -392,7 +397,9 @@ def test_globs_as_people_write_them(tmp_path, written, path, other):
     assert not any(globs.why_never(pattern, tmp_path) for pattern in patterns)
 
 
-@pytest.mark.parametrize("written", [r".*\.ts$", "../lib/*", "*.[ts,tsx]", "all files", "python"])
+@pytest.mark.parametrize(
+    "written", [r".*\.ts$", "../lib/*", "*.[ts,tsx]", "all files", "python", "TypeScript"]
+)
 async def test_a_glob_that_will_not_match_gets_a_warning(project, written):
     write(project, {".cursor/rules/a.mdc": f"---\nglobs: {written}\n---\nRule."})
     [notice] = (await in_project("ok").say()).notices

@@ -134,7 +134,6 @@ def shape(value):
         lambda text: text.replace("    ", "\t"),
         lambda text: text.replace("    ", "   "),
         lambda text: text.replace("    ", " "),
-        lambda text: text.replace("    ", "\xa0\xa0"),
         lambda text: text.replace("\n", "  \n").rstrip(),
         lambda text: text.replace("\n", "\n# a comment\n"),
         lambda text: text.replace(": ->", ":"),
@@ -146,6 +145,26 @@ def test_layout_does_not_change_the_meaning(change):
     script = check(change(text))
     assert script.diagnostics == []
     assert shape(script) == shape(check(text))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ("    ", "\xa0\xa0", "indentation"),
+        ("else:", "else", "syntax"),
+        ("confirmation: True", 'confirmation: "true"', "syntax"),
+    ],
+)
+def test_a_slip_with_one_reading_gets_one_warning(old, new, code):
+    text = ORDERS.replace(" that\n              $", " that $")
+    script = check(text.replace(old, new))
+    assert [(found.severity, found.code) for found in script.diagnostics] == [("warning", code)]
+    assert shape(script) == shape(check(text))
+
+
+def test_a_target_with_a_space():
+    (found,) = check(ORDERS.replace("//FindOrder", "//Find Order")).diagnostics
+    assert found.code == "invalid-target"
 
 
 def test_a_template_keeps_its_inner_layout():

@@ -9,7 +9,7 @@ from wcmatch import glob
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.EXTGLOB | glob.DOTGLOB | glob.MATCHBASE
 _FLAGS |= glob.NEGATE | glob.NEGATEALL | glob.IGNORECASE | glob.FORCEUNIX
 _PATTERN = re.compile(  # a separator in brackets parts nothing
-    r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|\([^()\n]*\)|\[[^][\n]*\]|[^,;|\n])+"
+    r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|\([^()\n]*\)|\[[^][\n]*\]|[^,;|\n，、；])+"
 )
 _EVERYTHING = re.compile(r"(?:\*\*/)*(?:\*+|\*+\.\*|\.?)")
 _MISTAKES = {
@@ -32,7 +32,7 @@ def split_patterns(raw: str) -> list[str]:
         piece = re.sub(
             r"\{[^{}]*\}", lambda choice: re.sub(r" *([{,}]) *", r"\1", choice[0]), piece
         )
-        words = piece.split()
+        words = [word for word in piece.split() if word not in ("and", "or")]
         found += words if all("*" in word for word in words) else [piece.strip()]
     return [pattern for pattern in found if pattern not in ("", "null", "~")]
 
@@ -47,7 +47,10 @@ def why_never(pattern: str, base: Path) -> str | None:
     for mistake, why in _MISTAKES.items():
         if re.search(mistake, pattern.removeprefix("${workspaceFolder}")):
             return why
-    if re.fullmatch(r"[a-z]{1,20}", pattern) and not (base / pattern).exists():
+    if (
+        re.fullmatch(r"[a-z]{1,20}|[A-Z][a-z]+(?:Script)?(?<!file)", pattern)
+        and not (base / pattern).exists()
+    ):
         return "matches only a file or folder of just that name"
     return None
 
@@ -74,4 +77,6 @@ def _readings(pattern: str) -> Iterator[str]:
     yield pattern
     yield re.sub(r"(?<!\\)([][])", r"\\\1", pattern)  # a folder called [locale]
     yield re.sub(r"\{([^{},]*)\}", r"\1", pattern)  # *.{ts}
+    yield re.sub(r"\.\[(\w{2,})\]$", r".\1", pattern)  # *.[ts]
+    yield re.sub(r"(\.\w+)(\w)\?$", r"\1?(\2)", pattern)  # *.tsx?
     yield re.sub(r"(^!?|\*\*/)(?=\.(?:\w+|\{[\w,]+\})$)", r"\1*", pattern)  # .ts

@@ -98,7 +98,7 @@ def check_target(field: Field, connected: bool) -> None:
     source, at = field.source, field.tokens().at
     scheme, _, name = field.written.partition("://")
     known = ["agent", "agentforce"] if connected else SCHEMES
-    if not name:
+    if not name or re.match(r"[^/?#]*[ <>^|\\]", name):  # it must parse as a URL
         message = f'Salesforce needs a target such as "{known[0]}://Name".'
         source.rejected(at, "invalid-target", message)
     elif scheme.lower() not in map(str.lower, known):

@@ -175,6 +175,10 @@ class Field(Struct, frozen=True):
         return None
 
     def flag(self) -> bool:
+        tokens = self.tokens()
+        if (quoted := tokens.token.lower()) in ('"true"', '"false"'):  # Salesforce reads these
+            self.source.warning(tokens.at, "syntax", "Write True or False without quotes.")
+            return quoted == '"true"'
         return bool(self.constant((bool,), "True or False"))
 
 

@@ -34,10 +34,12 @@ def nest_lines(source: Source) -> Line:
     text = source.text
     root = Line(0, 0, -1)
     parents = [root]  # the last line of each open level
-    spans, misaligned = [], []
+    spans, misaligned, pasted = [], [], []
     position = 0
     while found := _CONTENT.search(text, position):
         line = Line(found.end(1), found.end(), width(found[1]))
+        if found[1].strip(" \t"):
+            pasted.append(line.start)
         if _TEMPLATE.match(text, line.start, line.end):
             _take_template(text, line)
         elif not _COMPLETE.fullmatch(text, line.start, line.end):
@@ -59,6 +61,12 @@ def nest_lines(source: Source) -> Line:
         parents[-1].children.append(line)
         parents.append(line)
     source.read_ignore_comments(spans)
+    for at in pasted[:1]:
+        message = (
+            "Salesforce rejects an indent with a no-break or invisible space, as text from a web "
+            f"page may have. Retype it with plain spaces. Lines that have one: {len(pasted)}."
+        )
+        source.rejected(at, "indentation", message)
     for at in misaligned:
         message = "This line does not line up with any block above. Indent it as its own."
         source.warning(at, "indentation", message)

@@ -145,7 +145,10 @@ def _arm(
     with source:
         if conditional:
             condition = _condition(source, tokens)
-        tokens.expect(":")
+        if conditional or tokens.kind != "end":
+            tokens.expect(":")
+        else:
+            source.warning(line.start, "syntax", "This 'else' lacks its ':'.")
         tokens.finish()
         if not line.children:
             raise Mistake(line.start, "This branch is empty. Indent its statements under it.")
