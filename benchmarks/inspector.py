@@ -62,7 +62,7 @@ async def measure(url, sizes):
     headers = {"authorization": f"Bearer {TOKEN}"}
     async with async_playwright() as playwright, aiohttp.ClientSession(headers=headers) as http:
         browser = await playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=OFFLINE
+            executable_path=shutil.which("chromium"), args=[*OFFLINE, "--disable-gpu"]
         )
         print("turns  API ms  shown ms  stored ms  opened ms")
         for size in sizes:

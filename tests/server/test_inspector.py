@@ -38,28 +38,33 @@ expect.set_options(timeout=30_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
+async def tab():
+    """One for all tests, since a new one costs a second. Each server is an origin of its own."""
     if not (chromium := shutil.which("chromium")):
         missing = pytest.fail if os.environ.get("CI") else pytest.skip
         missing("Chromium is not installed (on Debian: apt-get install chromium)")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser
+        args = [*OFFLINE, "--disable-gpu"]
+        browser = await playwright.chromium.launch(executable_path=chromium, args=args)
+        tab = await browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+        tab.on("pageerror", lambda error: tab.errors.append(error))
+        tab.on("console", lambda said: "Policy" in said.text and tab.errors.append(said.text))
+        tab.on("request", lambda request: tab.seen.append(request))
+        yield tab
         await browser.close()
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def page(browser):
+async def page(tab):
     """Fails its test on any script error, or anything that the page's policy had to block."""
-    page = await browser.new_page(viewport={"width": 1280, "height": 720})
-    errors, page.requests = [], []
-    page.on("pageerror", errors.append)
-    page.on("console", lambda said: "Policy" in said.text and errors.append(said.text))
-    page.on("request", lambda request: page.requests.append(request))
-    async with AsyncExitStack() as page.servers:
-        yield page
-        await page.close()
-    assert not errors
+    tab.errors, tab.seen = [], []
+    await tab.set_viewport_size({"width": 1280, "height": 720})
+    async with AsyncExitStack() as tab.servers:
+        yield tab
+        await tab.context.set_offline(False)
+        await tab.evaluate("sessionStorage.clear()")  # a later server may get the same port
+        await tab.goto("about:blank")
+    assert not tab.errors
 
 
 async def visit(page, server):
@@ -384,7 +389,7 @@ async def test_stopped_failed_and_empty_turns_outlast_a_reload(page, folder):
     await page.reload()
     await expect(page.locator("#log .note")).to_have_text(
         [
-            "The turn failed: No credit. The message was not kept.",
+            "The turn failed: No credit.",
             "The model gave an empty reply.",
             "The turn was stopped.",
         ]
@@ -492,7 +497,7 @@ async def test_markdown_is_rendered_and_no_text_is_markup(page, model, effects):
         await expect(page.locator(place)).to_contain_text("<img src=x")
     await expect(page.locator("#made, main img")).to_have_count(0)
     assert TOKEN not in page.url
-    for request in page.requests:
+    for request in page.seen:
         assert request.url.startswith(owner.url)
         assert TOKEN not in request.url.partition("#")[0]
         assert not request.headers.get("referer")
@@ -524,11 +529,11 @@ async def test_a_long_session_is_read_from_its_end(page, model, effects):
     await open_session(page, "Question 1")
     await expect(page.locator("#stored .chip").last).to_contain_text("150 · turn 150")
     await expect(page.locator(".turn")).to_have_count(browsing.TURNS)
-    page.requests.clear()
+    page.seen.clear()
     await say(page, "Yes")
     await expect(page.locator("#call .heading button")).to_be_visible()  # call 151 is stored
     await expect(page.locator("#call h2")).to_contain_text("Call 151")
-    bodies = [await (await r.response()).body() for r in page.requests if r.method == "GET"]
+    bodies = [await (await r.response()).body() for r in page.seen if r.method == "GET"]
     assert b"Question 149" not in b"".join(bodies)
     assert sum(map(len, bodies)) < 50_000
 
@@ -560,7 +565,6 @@ async def test_without_the_token_it_asks_and_a_narrow_window_shows_one_pane(page
 async def test_an_edit_is_tried_copied_as_a_diff_and_saved_as_a_case(page, folder):
     tried = [call("cancel"), "Soon!", "Ask a person."]
     model = ScriptedModel(["Hello.", *LOOK_UP, *tried])
-    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     owner = await visit(page, from_file("orders.agent", model))
     await say(page, "Hi")
     await say(page, "Where is A-1001?")

@@ -53,6 +53,6 @@ def refusal_for(error: Exception, *, owner: bool, apology: str = "") -> Refusal:
         log.error("A request failed.", exc_info=error)
     else:  # a provider's message can quote the prompt, and so the one-off text of an owner
         log.warning("A request failed: %s", type(error).__name__ if owner else error)
-    cause = f"{type(error).__name__}: {error}" if status == 500 else str(error)
-    cause = cause or type(error).__name__
+    name, text = type(error).__name__, str(error)
+    cause = f"{name}: {text}" if text and status == 500 else text or name
     return Refusal(status, cause if owner else apology or APOLOGY)

@@ -74,10 +74,7 @@ def _call(agent: str, call_id: str, name: str, arguments: str) -> Json:
 def _remark(fact: Fact) -> Json | None:
     match fact:
         case Ending(status="failed"):
-            unkept = " The message was not kept." * bool(fact.request)
-            return _note(
-                f"The turn failed: {fact.error or 'no reason was given.'}{unkept}", "error"
-            )
+            return _note(f"The turn failed: {fact.error or 'no reason was given.'}", "error")
         case Ending(status="cancelled"):
             return _note("The turn was stopped.", "warning")
         case Ending():

@@ -166,7 +166,7 @@ async function poll() {
   drawFindings(agent);
   if (!session) return openAddress();
   if (agent.version !== before.version) {
-    session.edited = true;
+    session.edited = agent.version > before.version; // or else the server was started again
     if (!agent.topics.some(({ name }) => name === session.shown.topic)) delete session.shown.topic;
     await session.showEffects().catch(() => {});
   }
