@@ -1,7 +1,7 @@
 """Values that a library would quietly change, and code that it would show only in part."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from email.message import EmailMessage
 from enum import Enum, auto
@@ -14,7 +14,7 @@ import pydantic
 import pytest
 
 from cuecard import ToolContext, tool
-from cuecard.core.errors import ToolError
+from cuecard.core.errors import ConfigError, ToolError
 from cuecard.tools.results import output_of
 from cuecard.tools.shapes import answer_shape, shape_of
 
@@ -58,6 +58,15 @@ def test_a_record_under_a_wrapper_is_not_read_as_its_defaults():
     assert answer_shape(bool).parse("True") is True
 
 
+def test_a_key_in_another_spelling_is_not_dropped():
+    @dataclass
+    class Filter:
+        max_price: int | None = None
+
+    assert shape_of(list[Filter]).parse('[{"maxPrice": 5}]') == [Filter(5)]
+    assert shape_of(Filter).parse('{"maxPrice": 5, "max_price": 6}') == Filter(6)
+
+
 class Priority(Enum):
     LOW = auto()
     HIGH = auto()
@@ -75,6 +84,14 @@ def test_the_model_is_told_what_an_enums_values_mean(other):
     shown = tool(page).parameters["$defs"]
     assert shown["Priority"]["description"] == "1: LOW\n2: HIGH, Wakes somebody up."
     assert "description" not in shown["Colour"]
+
+
+@pytest.mark.parametrize("default", [field(default=3), msgspec.field(default=3)])
+def test_a_fields_declaration_is_no_default(default):
+    def repeat(times: int = default): ...
+
+    with pytest.raises(ConfigError, match="'times' a plain default"):
+        tool(repeat)
 
 
 def test_any_json():

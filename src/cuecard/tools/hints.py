@@ -250,6 +250,8 @@ def field_of(parameter: inspect.Parameter, kind: Any) -> Field:
     name, default = parameter.name, parameter.default
     if is_pydantic(default) and hasattr(default, "is_required"):  # `count: int = Field(ge=1)`
         return Field(name, name, annotated(kind, default), default.is_required())
+    if isinstance(default, dataclasses.Field | type(msgspec.field())):
+        raise TypeError(f"field() is for a class. Give '{name}' a plain default.")
     has_factory = type(default).__module__.startswith("attr.")
     return Field(name, name, kind, default is NO_DEFAULT, NO_DEFAULT if has_factory else default)
 

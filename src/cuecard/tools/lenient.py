@@ -177,7 +177,10 @@ def _mend_object(value: dict[str, Any], schema: Schema, root: Schema, at: str) -
         (wrapped,) = value.values()  # under its type's name or the like, where it would be lost
         if isinstance(wrapped, dict) and wrapped and wrapped.keys() <= properties.keys():
             value = wrapped
-    for key, given in value.items():
+    unknown = () if others else value.keys() - properties.keys()
+    absent = {_spelling(key): key for key in properties if key not in value} if unknown else {}
+    for written, given in value.items():
+        key = absent.pop(_spelling(written), written) if written in unknown else written
         inner = properties.get(key, others)
         item = mend(given, inner, root, f"{at}.{key}")
         if item is None and key in properties and key not in schema.get("required", ()):
@@ -187,6 +190,11 @@ def _mend_object(value: dict[str, Any], schema: Schema, root: Schema, at: str) -
                 continue  # null for "the default"
         mended[key] = item
     return mended
+
+
+def _spelling(key: str) -> str:
+    """The same for `maxPrice` and `max_price`. A record would drop the wrong one unsaid."""
+    return key.replace("_", "").replace("-", "").casefold()
 
 
 def _mend_text(text: str, options: list[Schema]) -> str:
