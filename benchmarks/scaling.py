@@ -2,12 +2,14 @@
 
     python benchmarks/scaling.py [NAME...]
 
-Model calls go over HTTP to `model_server.py` in another process. A turn is one tool call and a
-reply of 100 chunks. Figures are medians.
+Model calls go over HTTP to `model_server.py` in another process, except where a case needs a
+scripted reply. A turn is one tool call and a reply of 100 chunks. Figures are medians of CPU time:
+of this process for the SDK, of the whole command, or of the server. Linux only.
 """
 
 import asyncio
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -15,17 +17,23 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from workload import DYNAMIC, INSTRUCTION, MODEL, TOOLS, prompt_for, state_at
+import aiohttp
+from chat_apis import cpu_seconds
+from compare import children_cpu, postgres_server
+from server_load import TOKEN, started
+from workload import DYNAMIC, INSTRUCTION, MODEL, TOOLS, past_turn, prompt_for, state_at
 
 from cuecard import Agent, Runner, load_agent, tool
 from cuecard.models import set_profile
-from cuecard.sessions import SessionService, open_store
+from cuecard.sessions import open_store
+from cuecard.testing import ScriptedModel, call
 
 HERE = Path(__file__).resolve().parent
-sys.path.append(str(HERE.parent))  # for the tests' private PostgreSQL cluster
+AGENT_FILE = HERE / "peers" / "cuecard_sdk.py"
 Rows = AsyncIterator[tuple[str, str]]  # what was measured, and the figure
 CUECARD = str(Path(sys.executable).with_name("cuecard"))
 
@@ -41,80 +49,195 @@ def model_server(chunks: int = 100) -> Iterator[str]:
             server.kill()
 
 
-async def ms(work: Awaitable[object], clock: Callable[[], float] = time.process_time) -> float:
-    start = clock()
+async def ms(work: Awaitable[object]) -> float:
+    start = time.process_time()
     await work
-    return (clock() - start) * 1000
+    return (time.process_time() - start) * 1000
+
+
+def show(costs: list[float]) -> str:
+    cost = median(costs)
+    return f"{cost:,.1f} ms" if cost < 20 else f"{cost:,.0f} ms"
 
 
 async def turn_cost(runner: Runner, turns: int = 21) -> str:
-    """The median CPU of the last 15 turns of a session whose state changes on each."""
+    """The last 15 turns of a session whose state changes on each."""
     costs = [
         await ms(runner.run(prompt_for(f"k{n}"), session_id="s", state=state_at(n)))
         for n in range(turns)
     ]
-    return f"{median(costs[-15:]):.1f} ms"
+    return show(costs[-15:])
 
 
-def command(*arguments: object, runs: int = 5) -> str:
-    """Wall time from spawn to exit, after one run that fills the file cache."""
-    times = []
-    for _ in range(runs + 1):
-        start = time.perf_counter()
+def command(*arguments: object, runs: int = 3) -> str:
+    costs = []
+    for _ in range(runs):
+        start = children_cpu()
         words = [CUECARD, *map(str, arguments)]
-        subprocess.run(words, check=True, capture_output=True, stdin=subprocess.DEVNULL)
-        times.append((time.perf_counter() - start) * 1000)
-    return f"{median(times[1:]):,.0f} ms"
+        subprocess.run(words, check=True, stdout=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
+        costs.append((children_cpu() - start) * 1000)
+    return show(costs)
+
+
+async def request_costs(store: object, requests: dict[str, tuple[str, str, object]]) -> Rows:
+    """The CPU of `cuecard serve` for each method, path and body, when repeated for a while."""
+    serve = "-m", "cuecard", "serve", AGENT_FILE, "--port", 0, "--store", store
+    with started(*serve, CUECARD_TOKEN=TOKEN) as (pid, url):
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as http:
+
+            async def send(method: str, path: str, body: object) -> None:
+                async with http.request(method, path, json=body) as response:
+                    await response.read()
+
+            for label, request in requests.items():
+                await send(*request)  # the first imports and loads
+                start, count = cpu_seconds(pid), 0
+                while (used := cpu_seconds(pid) - start) < 0.2:  # that clock ticks each 10 ms
+                    await send(*request)
+                    count += 1
+                yield label, show([used * 1000 / count])
 
 
 async def stored(name: str, location: str, turns: int, size: Callable[[], int]) -> Rows:
-    agent = Agent("shop", INSTRUCTION, tools=TOOLS)
-
-    def runner_on(store: SessionService) -> Runner:
-        return Runner(agent, session_service=store)
-
     store = open_store(location)
-    await store.create_session(app_name="shop", session_id="s")
+    await store.create_session(app_name="support", session_id="s")
     await store.close()
     empty = size()
     store = open_store(location)
-    yield f"{name}, 200 turns: CPU of a turn", await turn_cost(runner_on(store), turns)
+    runner = Runner(Agent("support", INSTRUCTION, tools=TOOLS), session_service=store)
+    yield f"{name}, 200 turns: a turn", await turn_cost(runner, turns)
     await store.close()
     yield "… disk for each turn", f"{(size() - empty) / turns / 1000:.1f} kB"
     store = open_store(location)
-    resume = store.get_session(app_name="shop", session_id="s")
-    yield "… connecting and loading it", f"{await ms(resume, time.perf_counter):.0f} ms"
+    resume = store.get_session(app_name="support", session_id="s")
+    yield "… connecting and loading it", show([await ms(resume)])
     await store.close()
+
+
+async def memory(scale: int, folder: Path) -> Rows:
+    runner = Runner(Agent("support", INSTRUCTION, tools=TOOLS))
+    yield "In memory, 200 turns: a turn", await turn_cost(runner, 200 * scale)
 
 
 async def sqlite(scale: int, folder: Path) -> Rows:
     path = folder / "sessions.db"
     async for row in stored("SQLite", str(path), 200 * scale, lambda: path.stat().st_size):
         yield row
+    for words in (
+        ["run", "Hello", "--session", "s", "-a", AGENT_FILE],
+        ["explain", "--session", "s"],
+        ["sessions show", "s"],
+        ["sessions export", "s", "-a", AGENT_FILE],
+    ):
+        cost = command(*words[0].split(), *words[1:], "--store", path, runs=1)
+        yield f"… `cuecard {words[0]}`", cost
+    requests = {
+        "… `GET /sessions/ID`": ("GET", "sessions/s", None),
+        "… `GET /sessions/ID/calls`": ("GET", "sessions/s/calls", None),
+    }
+    async for row in request_costs(path, requests):
+        yield row
 
 
 async def postgres(scale: int, folder: Path) -> Rows:
     import psycopg
 
-    from tests.sessions.postgres import Cluster, find_programs
-
-    if not (programs := find_programs()):
-        yield "PostgreSQL", "not installed"
-        return
-    cluster = Cluster(programs)
-
     def size() -> int:
         with psycopg.connect(url) as connection:
-            return connection.execute("SELECT pg_database_size(current_database())").fetchall()[0][
-                0
-            ]
+            [(used,)] = connection.execute("SELECT pg_database_size(current_database())")
+            return used
 
-    try:
-        url = cluster.database()
+    with postgres_server() as (url, _):
         async for row in stored("PostgreSQL", url, 200 * scale, size):
             yield row
-    finally:
-        cluster.remove()
+
+
+async def stateless(scale: int, folder: Path) -> Rows:
+    past = [message for n in range(200 * scale) for message in past_turn(f"k{n}")]
+    body = {"messages": [*past, past_turn("last")[0]], "state": state_at(0)}
+    label = "A request to the server that carries 200 turns"
+    async for row in request_costs("memory", {label: ("POST", "v1/chat/completions", body)}):
+        yield row
+
+
+async def sessions(scale: int, folder: Path) -> Rows:
+    path, count = folder / "sessions.db", 500 * scale
+    agent = Agent("support", "Help.", model=ScriptedModel(["Hello."] * count))
+    runner = Runner(agent, session_service=open_store(str(path)))
+    await asyncio.gather(*(runner.run(f"Hi {n}", session_id=f"s{n}") for n in range(count)))
+    await runner.session_service.close()
+    state = "-s", "user_name=A", "-s", "ticket=1"
+    resume = "run", "Hello", "--continue", "-a", AGENT_FILE, *state, "--store", path
+    yield "500 sessions: `cuecard run --continue`", command(*resume)
+    for name in ("list", "summary"):
+        yield f"… `cuecard sessions {name}`", command("sessions", name, "--store", path)
+
+
+async def state(scale: int, folder: Path) -> Rows:
+    cart = [
+        {"sku": f"A-{n}", "name": "A lamp with a green shade", "n": n} for n in range(1000 * scale)
+    ]
+    for label, values in (
+        ("State with a list of 1,000 records", {"cart": cart}),
+        ("State with 1,000 keys", {item["sku"]: item for item in cart}),
+    ):
+        store = open_store(str(folder / f"{len(values)}.db"))
+        await store.create_session(app_name="shop", session_id="s", state=values)
+        runner = Runner(Agent("shop", INSTRUCTION, tools=TOOLS), session_service=store)
+        yield f"{label}, on SQLite: a turn", await turn_cost(runner)
+
+
+async def attachments(scale: int, folder: Path) -> Rows:
+    (file := folder / "scan.pdf").write_bytes(b"%PDF-1.7\n" + os.urandom(500_000 * scale))
+    store = open_store(str(folder / "sessions.db"))
+    runner = Runner(Agent("shop", INSTRUCTION, tools=TOOLS), session_service=store)
+    await runner.run("Read this.", session_id="s", state=state_at(0), files=[file])
+    yield "PDF of 500 kB in the history, on SQLite: a turn", await turn_cost(runner, 5)
+
+
+async def scripted(agent: Agent, steps: list[object]) -> str:
+    """A streamed turn, on a model in this process."""
+
+    async def turn() -> None:
+        async for _ in runner.stream("Go.", model=ScriptedModel(steps)):
+            pass
+
+    runner = Runner(agent, max_steps=len(steps))
+    return show([await ms(turn()) for _ in range(3)])
+
+
+async def calls(scale: int, folder: Path) -> Rows:
+    many = [call("find_order", key=f"k{n}", limit=3) for n in range(50 * scale)]
+    agent = Agent("shop", "Help.", tools=TOOLS)
+    yield "Scripted turn with 50 tool calls in one reply", await scripted(agent, [many, "Done."])
+    yield "… one after another", await scripted(agent, [*many, "Done."])
+
+
+@dataclass
+class Item:
+    name: str
+    price: float
+
+
+@dataclass
+class Order:
+    items: list[Item]
+
+
+async def answers(scale: int, folder: Path) -> Rows:
+    items = [{"name": f"A lamp with shade {n}", "price": n + 0.5} for n in range(200 * scale)]
+    answer = json.dumps({"items": items})
+    agent = Agent("shop", "Help.", output_type=Order)
+    yield "Scripted typed answer of 200 records, streamed", await scripted(agent, [answer])
+
+
+async def topics(scale: int, folder: Path) -> Rows:
+    start = time.process_time()
+    team = [Agent(f"t{n}", INSTRUCTION, description=f"Topic {n}.") for n in range(20 * scale)]
+    runner = Runner(Agent("shop", INSTRUCTION, tools=TOOLS, sub_agents=team))
+    yield "20 sub-agents: making the runner", show([(time.process_time() - start) * 1000])
+    yield "… a turn", await turn_cost(runner)
 
 
 async def tools(scale: int, folder: Path) -> Rows:
@@ -122,20 +245,27 @@ async def tools(scale: int, folder: Path) -> Rows:
     many = [tool(TOOLS[1], name=f"find_{n}") for n in range(50 * scale - 1)]
     runner = Runner(Agent("shop", INSTRUCTION, tools=[TOOLS[0], *many]))
     yield "50 tools: making the runner", f"{(time.process_time() - start) * 1000:.0f} ms"
-    yield "… CPU of a turn", await turn_cost(runner)
+    yield "… a turn", await turn_cost(runner)
 
 
 async def prompts(scale: int, folder: Path) -> Rows:
     part = "".join(f"- Point {n} holds in every case, whatever else is said.\n" for n in range(18))
     parts = [f"## Part {n}\n{part}" for n in range(100 * scale)]
-    for at in (0, len(parts) // 2, -1):
-        parts[at] += DYNAMIC + "\n"
-    agent = Agent("shop", "\n".join(parts), tools=TOOLS)
-    yield "100 kB prompt, three changing lines: CPU of a turn", await turn_cost(Runner(agent))
-    on_disk = Runner(agent, session_service=open_store(str(folder / "sessions.db")))
-    yield "… on SQLite", await turn_cost(on_disk)
-    (file := folder / "agent.md").write_text("\n".join(parts), encoding="utf-8")
-    yield "… `cuecard explain`", command("explain", file, "-s", "user_name=A", "-s", "ticket=1")
+    text = "\n".join(parts)
+    for label, agent in (
+        (
+            "100 kB prompt with changing guidance",
+            Agent("shop", text, guidance=DYNAMIC, tools=TOOLS),
+        ),
+        ("… with the change in the instruction", Agent("shop", text + DYNAMIC, tools=TOOLS)),
+    ):
+        yield f"{label}: a turn", await turn_cost(Runner(agent))
+        store = open_store(str(folder / f"{label}.db"))
+        yield "… on SQLite", await turn_cost(Runner(agent, session_service=store))
+    (old := folder / "old.md").write_text(text)
+    (new := folder / "new.md").write_text(text.replace("Point 7 holds", "Point 7 fails"))
+    yield "… `cuecard explain`", command("explain", old)
+    yield "… `cuecard diff`, with one line in 20 changed", command("diff", old, new)
 
 
 async def scripts(scale: int, folder: Path) -> Rows:
@@ -155,7 +285,7 @@ async def scripts(scale: int, folder: Path) -> Rows:
     (file := folder / "large.agent").write_text("\n".join(lines) + "\n", encoding="utf-8")
     yield "Script of 2,500 lines: `cuecard check`", command("check", file)
     yield "… `cuecard explain`", command("explain", file)
-    yield "… CPU of a turn", await turn_cost(Runner(load_agent(file)))
+    yield "… a turn", await turn_cost(Runner(load_agent(file)))
 
 
 async def context(scale: int, folder: Path) -> Rows:
@@ -170,9 +300,9 @@ async def context(scale: int, folder: Path) -> Rows:
         Agent("shop", tools=TOOLS, rules=[folder / "rules"], skills=[folder / "skills"])
     )
     first, *later = [await ms(runner.explain()) for _ in range(10)]
-    yield "200 rules and 200 skills: CPU of the first prompt", f"{first:.0f} ms"
-    yield "… of a later one", f"{median(later):.1f} ms"
-    yield "… of a turn", await turn_cost(runner)
+    yield "200 rules and 200 skills: the first prompt", f"{first:.0f} ms"
+    yield "… a later one", show(later)
+    yield "… a turn", await turn_cost(runner)
 
 
 async def scenarios(scale: int, folder: Path) -> Rows:
@@ -189,22 +319,22 @@ async def scenarios(scale: int, folder: Path) -> Rows:
     indented = "".join(f"      - {json.dumps(turn)}\n" for turn in turns)
     cases = "".join(f"  - name: case {n}\n    turns:\n{indented}" for n in range(100 * scale))
     (folder / "a.scenario.yaml").write_text(f"agent: agent.yaml\nscenarios:\n{cases}")
-    yield "1,000 scripted turns: `cuecard test`", command("test", folder, runs=3)
+    yield "1,000 scripted turns: `cuecard test`", command("test", folder)
 
 
 async def chat(scale: int, folder: Path) -> Rows:
     import pexpect
 
     with model_server(chunks=10_000 * scale) as url:
-        start = time.perf_counter()
+        start = children_cpu()
         env = os.environ | {"OPENAI_BASE_URL": url, "TERM": "xterm"}
         terminal = pexpect.spawn(CUECARD, ["chat"], env=env, timeout=120, searchwindowsize=4000)
         terminal.expect("leaves")
         terminal.sendline("Hello")
         terminal.expect(r"\d out")
-        elapsed = time.perf_counter() - start
         terminal.close(force=True)
-    yield "Answer of 10,000 chunks: `cuecard chat` on a terminal", f"{elapsed * 1000:,.0f} ms"
+        cost = show([(children_cpu() - start) * 1000])
+    yield "Answer of 10,000 chunks: `cuecard chat` on a terminal", cost
 
 
 async def starts(scale: int, folder: Path) -> Rows:
@@ -218,11 +348,13 @@ async def starts(scale: int, folder: Path) -> Rows:
         yield f"`cuecard {arguments[0]}`", command(*arguments) if scale == 1 else ""
 
 
-CASES = [starts, sqlite, postgres, tools, prompts, scripts, context, scenarios, chat]
+CASES = [starts, memory, sqlite, postgres, stateless, sessions, state, attachments, tools, calls]
+CASES += [answers, topics, prompts, scripts, context, scenarios, chat]
 
 
 async def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would time the compiler
+    logging.getLogger("cuecard").setLevel(logging.ERROR)  # advice on the cache
     print("| Work | This size | Ten times that |\n|---|---:|---:|")
     with model_server() as url, tempfile.TemporaryDirectory() as home:
         os.environ.update(
@@ -230,6 +362,7 @@ async def main() -> None:
             OPENAI_API_KEY="unused",
             CUECARD_MODEL=f"openai-chat:{MODEL}",
             CUECARD_HOME=home,
+            PYTHONPATH=os.pathsep.join([str(HERE), str(HERE.parent / "src")]),
         )
         set_profile("*", context_window=10**9)  # the stub cannot summarise
         for case in [case for case in CASES if case.__name__ in sys.argv[1:]] or CASES:

@@ -1,7 +1,7 @@
 """Loads one `cuecard serve` process with many streaming sessions at once. Linux only.
 
-A turn is that of `compare.py`'s concurrent step: a 2,000-token prompt, ten tools, one tool call,
-and two model calls of 200 ms, the second streaming 100 chunks. Here it also comes through
+A turn is that of `compare.py`: a 2,000-token prompt, ten tools, one tool call, and two model calls,
+the second streaming 100 chunks. Here each call takes 200 ms, and the turn comes through
 `/v1/chat/completions` and is stored. Every answer and every stored history is checked.
 
     python benchmarks/server_load.py
@@ -24,6 +24,7 @@ from statistics import quantiles
 
 import aiohttp
 import msgspec
+from chat_apis import cpu_seconds
 from model_server import reply_text
 from workload import CHUNKS, prompt_for, state_at
 
@@ -43,11 +44,6 @@ def started(*arguments: object, **environment: str) -> Iterator[tuple[int, str]]
             yield process.pid, line
         finally:
             process.terminate()
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def peak_mib(pid: int) -> float:

@@ -3,14 +3,8 @@
 from google.adk.agents.run_config import RunConfig, StreamingMode
 from google.adk.runners import Runner
 from google.genai import types
-from workload import DYNAMIC, INSTRUCTION, STATIC, VARIANT, Emit, State
+from workload import Emit, State
 
-# ADK fills {placeholders} from session state. Variant "static" is its advice for caching.
-PROMPT = (
-    {"static_instruction": STATIC, "instruction": DYNAMIC}
-    if VARIANT == "static"
-    else {"instruction": INSTRUCTION}
-)
 STREAMING = RunConfig(streaming_mode=StreamingMode.SSE)
 
 

@@ -18,7 +18,7 @@ threads = ThreadPoolExecutor(256)  # iter_stream blocks, so each live turn needs
 
 
 class Chat:
-    def __init__(self, session_id: str) -> None:
+    def __init__(self, session_id: str, memory: object = None) -> None:
         self.agent = Agent(
             name="support",
             role="Support agent",
@@ -26,6 +26,7 @@ class Chat:
             backstory="You work for a shop.",
             llm=MODEL,  # the address and the key come from OPENAI_* variables
             tools=list(SYNC_TOOLS),
+            memory=memory,
             output="silent",
             context=False,  # no token counting or compaction
             rules=False,  # no search for project rule files

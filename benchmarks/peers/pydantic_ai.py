@@ -2,32 +2,21 @@
 # requires-python = ">=3.11"
 # dependencies = ["pydantic-ai-slim[openai]==2.85.0", "openai==3.77.0"]
 # ///
-"""Pydantic AI: static instructions, plus a dynamic one that reads the run's deps.
-
-Variants "append" and "state" are its two ways to keep the cached prefix: both put
-changes into the history.
-"""
+"""Pydantic AI: static instructions, plus a dynamic one that reads the run's deps."""
 
 from pydantic_ai import Agent, RunContext
 from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
-from workload import API_KEY, BASE_URL, DYNAMIC, MODEL, STATIC, TOOLS, VARIANT, Emit, State
+from workload import API_KEY, BASE_URL, DYNAMIC, MODEL, STATIC, TOOLS, Emit, State
 
 model = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=BASE_URL, api_key=API_KEY))
 agent = Agent(model, deps_type=dict, instructions=STATIC, tools=TOOLS)
 
 
+@agent.instructions
 async def dynamic(context: RunContext[State]) -> str:
     return DYNAMIC.format_map(context.deps)
-
-
-if VARIANT == "state":
-    agent.state(authority="user")(dynamic)
-elif VARIANT == "append":
-    agent.instructions(name="ticket", on_change="append")(dynamic)
-else:
-    agent.instructions(dynamic)
 
 
 class Chat:

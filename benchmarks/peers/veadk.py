@@ -5,9 +5,9 @@
 """VeADK, which wraps Google ADK and LiteLLM. An explicit key stops its cloud key look-up."""
 
 from google.adk.sessions import InMemorySessionService
-from peers._adk import PROMPT, AdkChat
+from peers._adk import AdkChat
 from veadk import Agent, Runner
-from workload import API_KEY, BASE_URL, MODEL, TOOLS
+from workload import API_KEY, BASE_URL, INSTRUCTION, MODEL, TOOLS
 
 agent = Agent(
     name="support",
@@ -16,7 +16,7 @@ agent = Agent(
     model_api_base=BASE_URL,
     model_api_key=API_KEY,
     tools=list(TOOLS),
-    **PROMPT,
+    instruction=INSTRUCTION,
 )
 
 
