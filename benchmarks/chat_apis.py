@@ -115,12 +115,16 @@ async def served(name: str, python: Path, env: dict[str, str]) -> AsyncIterator[
     *others, last = cores = sorted(os.sched_getaffinity(0))
     command = ["taskset", "-c", str(last), python, "-m", *APIS[name].command, f"--port={port}"]
     env = env | {"CUECARD_TOKEN": TOKEN}
-    with subprocess.Popen(command, cwd=env["HOME"], env=env, stdout=subprocess.DEVNULL) as server:
+    log = Path(env["HOME"], "log")
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, cwd=log.parent, env=env, stdout=file, stderr=file) as server,
+    ):
         try:
             os.sched_setaffinity(0, others or cores)
             async with asyncio.timeout(60):
                 while not listening(port):
-                    require(server.poll() is None, "the server did not start")
+                    require(server.poll() is None, log.read_text()[-1500:])
                     await asyncio.sleep(0.1)
             async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
                 yield Served(APIS[name], http, server.pid)

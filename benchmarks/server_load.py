@@ -5,6 +5,7 @@ the second streaming 100 chunks. Here each call takes 200 ms, and the turn comes
 `/v1/chat/completions` and is stored. Every answer and every stored history is checked.
 
     python benchmarks/server_load.py
+    python benchmarks/server_load.py --shared
     python benchmarks/server_load.py --store postgresql://USER:PASSWORD@HOST/DATABASE
 """
 
@@ -68,7 +69,7 @@ async def take_turn(http: aiohttp.ClientSession, session: str, number: int) -> N
         raise RuntimeError(f"{session}: wrong text in {len(words)} chunks")
 
 
-async def load(url: str, pid: int, sessions: int, turns: int) -> dict[str, float]:
+async def load(url: str, pid: int, sessions: int, turns: int, shared: bool) -> dict[str, float]:
     run, seconds = os.urandom(4).hex(), []
 
     async def converse(session: str) -> None:
@@ -91,7 +92,10 @@ async def load(url: str, pid: int, sessions: int, turns: int) -> dict[str, float
         errors = [repr(error) for error in ended if error]
         for name in names if not errors else ():
             async with http.get(f"sessions/{name}") as got:
-                stored = (await got.json())["messages"]
+                session = await got.json()
+            stored, count = session["messages"], session["state"].get(f"app:{run}")
+            if shared and count != sessions * turns + 1:
+                errors.append(f"{name}: the shared counter is at {count}")
             results = [m for m in stored if m["text"].startswith("find_order: 3 records")]
             if (len(stored), len(results)) != (4 * turns, turns):
                 errors.append(f"{name}: {len(stored)} messages are stored")
@@ -115,7 +119,9 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=5, help="in each session")
     parser.add_argument("--store", help="default: a new SQLite file")
     parser.add_argument("--chunk-delay", type=float, default=0.0, help="seconds between chunks")
+    parser.add_argument("--shared", action="store_true", help="each turn adds 1 to one app: key")
     options = parser.parse_args()
+    agent = HERE / ("counting_agent.py" if options.shared else "peers/cuecard_sdk.py")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     pace = "--latency", 0.2, "--chunk-delay", options.chunk_delay
@@ -123,7 +129,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as home,
         started(HERE / "model_server.py", "--chunks", CHUNKS, *pace) as (_, port),
         started(
-            *("-m", "cuecard", "serve", HERE / "peers" / "cuecard_sdk.py", "--port", 0),
+            *("-m", "cuecard", "serve", agent, "--port", 0),
             CUECARD_HOME=home,
             CUECARD_STORE=options.store or "",
             CUECARD_TOKEN=TOKEN,
@@ -132,7 +138,9 @@ def main() -> None:
             PYTHONPATH=str(HERE),
         ) as (pid, url),
     ):
-        print(json.dumps(asyncio.run(load(url, pid, options.sessions, options.turns))))
+        print(
+            json.dumps(asyncio.run(load(url, pid, options.sessions, options.turns, options.shared)))
+        )
 
 
 if __name__ == "__main__":

@@ -4,13 +4,13 @@
 #     "praisonai==4.7.19", "praisonaiagents==1.7.17", "psycopg2-binary==2.9.13",
 # ]
 # ///
-"""PraisonAI Agents on `db(database_url=...)`, the persistence that it recommends."""
+"""PraisonAI Agents on its `db` adapters, the persistence that it recommends."""
 
 from peers import praison
 from praisonaiagents import MemoryConfig, db
 from workload import POSTGRES, REPLY, STORE, past_turn
 
-store = db(database_url=STORE if POSTGRES else f"sqlite:///{STORE}")
+store = db(database_url=STORE) if POSTGRES else db.SQLiteDB(path=STORE)
 
 
 class Chat(praison.Chat):
