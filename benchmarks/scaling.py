@@ -25,7 +25,7 @@ import aiohttp
 from chat_apis import cpu_seconds
 from compare import children_cpu, postgres_server
 from server_load import TOKEN, started
-from workload import DYNAMIC, INSTRUCTION, MODEL, TOOLS, past_turn, prompt_for, state_at
+from workload import DYNAMIC, INSTRUCTION, MODEL, REPLY, TOOLS, past_turn, prompt_for, state_at
 
 from cuecard import Agent, Runner, load_agent, tool
 from cuecard.models import set_profile
@@ -61,10 +61,13 @@ def show(costs: list[float]) -> str:
 
 
 async def turn_cost(runner: Runner, turns: int = 21) -> str:
-    """The last 15 turns of a session whose state changes on each."""
+    """The last 15 turns of a session whose state changes on each. Early ones are scripted."""
+    for n in range(early := max(0, turns - 21)):
+        model = ScriptedModel([call("find_order", key=f"k{n}", limit=3), REPLY])
+        await runner.run(prompt_for(f"k{n}"), session_id="s", state=state_at(n), model=model)
     costs = [
         await ms(runner.run(prompt_for(f"k{n}"), session_id="s", state=state_at(n)))
-        for n in range(turns)
+        for n in range(early, turns)
     ]
     return show(costs[-15:])
 

@@ -135,7 +135,7 @@ def main() -> None:
             CUECARD_TOKEN=TOKEN,
             OPENAI_BASE_URL=f"http://127.0.0.1:{port}/v1",
             OPENAI_API_KEY="unused",
-            PYTHONPATH=str(HERE),
+            PYTHONPATH=os.pathsep.join([str(HERE), str(HERE.parent / "src")]),
         ) as (pid, url),
     ):
         print(
