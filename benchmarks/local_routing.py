@@ -1,6 +1,8 @@
-"""How often the embedded demo model picks the right one of four personas.
+"""How often a local model picks the right one of four personas.
 
 Run: python benchmarks/local_routing.py [MODEL_SPEC]
+
+Each miss goes to standard error.
 """
 
 import asyncio
@@ -9,22 +11,35 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from local_routing_cases import CASTS, FOLLOW_UPS
-from msgspec.structs import replace
+from local_routing_cases import CASTS, EXAMPLE_CAST, FOLLOW_UPS
 
 from cuecard import Agent, Runner, load_agent
-from cuecard.models.local import LocalModel
-from cuecard.models.local.catalog import DEMO_REPO
+from cuecard.models.base import Reply
+from cuecard.models.local.catalog import FALLBACK_REPO
+from cuecard.models.local.client import EngineClient
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "personas.agent"
-EXAMPLE_TOPICS = ["general", "professional", "technical", "creative"]  # in the order of "styles"
 
 
-class Curt(LocalModel):
-    """Short answers save time. Routing does not read them."""
+def save_time():
+    """Where tools are chosen from a list, the choice is repeatable and reads no answer."""
+    weigh, stream, weighed = EngineClient.weigh, EngineClient.stream, {}
 
-    def stream(self, request):
-        return super().stream(replace(request, settings=replace(request.settings, max_tokens=4)))
+    async def weigh_once(client, request, prompt, labels):
+        key = (prompt, *sorted(labels))
+        if key not in weighed:
+            weighed[key] = await weigh(client, request, prompt, labels)
+        chances, usage = weighed[key]
+        return dict(chances), usage
+
+    async def okay():
+        yield "Okay."
+        yield Reply()
+
+    def answer(client, request):
+        return stream(client, request) if client.serving.takes_tools else okay()
+
+    EngineClient.weigh, EngineClient.stream = weigh_once, answer
 
 
 def as_script(cast):
@@ -62,20 +77,23 @@ async def measure(title, agent, cast, model):
     for number, (kind, active, text, wanted) in enumerate(cases):
         opened = await speaker(runner, str(number), cast[active][0])
         total[kind] += 1
-        right[kind] += opened == active and await speaker(runner, str(number), text) == wanted
+        chosen = await speaker(runner, str(number), text)
+        right[kind] += (is_right := (opened, chosen) == (active, wanted))
+        if not is_right:
+            print(f"{title}, {kind}: {opened} to {chosen}, not {wanted}: {text}", file=sys.stderr)
     cells = [f"{right[k]}/{total[k]} ({right[k] / total[k]:.0%})" for k in sorted(total)[::-1]]
     print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 async def main(spec):
-    model = Curt(spec)
+    model = f"local:{spec}"
+    save_time()
     print("| Agent | Switches | Stays on topic | Stays on a follow-up |\n|---|---|---|---|")
-    example = dict(zip(EXAMPLE_TOPICS, CASTS["styles"].values(), strict=True))
-    await measure("examples/personas.agent", load_agent(EXAMPLE), example, model)
+    await measure("examples/personas.agent", load_agent(EXAMPLE), EXAMPLE_CAST, model)
     for name, cast in CASTS.items():
         await measure(f"{name}, Agent Script", as_script(cast), cast, model)
         await measure(f"{name}, sub-agents", as_sub_agents(cast), cast, model)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else DEMO_REPO))
+    asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else FALLBACK_REPO))

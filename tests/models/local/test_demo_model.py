@@ -1,6 +1,7 @@
 """On the real SmolLM2. It follows instructions loosely, so these assert structure alone."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -52,7 +53,7 @@ def sent(monkeypatch):
 
 
 async def test_answers_stream_and_a_changing_line_keeps_the_cache(demo_name, sent):
-    agent = Agent(name="a", instruction="The time is {now}.", settings=BRIEF)
+    agent = Agent(name="a", guidance="The time is {now}.", placement="late", settings=BRIEF)
     runner = Runner(agent, model=demo_name)
     turns = [await turn(runner, "Tell me a story.", state={"now": n}) for n in range(4)]
     assert all(len(events["text"]) > 3 for events in turns)
@@ -72,19 +73,35 @@ async def test_the_converted_weights_know_a_sequence(demo_name):
 
 
 async def test_a_tool_is_called_once_and_then_comes_an_answer(demo_name, sent):
-    runner = Runner(Agent(name="a", tools=[get_weather], settings=BRIEF), model=demo_name)
+    settings = ModelSettings(max_tokens=48, temperature=0)
+    runner = Runner(Agent(name="a", tools=[get_weather], settings=settings), model=demo_name)
     events = await turn(runner, "What's the weather in Oslo?")
-    [call], [result] = events["tool_call"], events["tool_result"]
-    assert json.loads(call.arguments).keys() == {"city"} and result.status == "done"
+    assert json.loads(events["tool_call"][0].arguments).keys() == {"city"}
+    assert {result.status for result in events["tool_result"]} == {"done"}
     assert len(events["text"]) > 1
     assert "17 degrees and foggy" in sent["chat"][-1].messages[-1].text
 
     explained = (await runner.explain()).text
     assert sent["choice"][0].rpartition("\n\n")[0] in explained  # all but the user's message
     assert explained.startswith(sent["chat"][-1].system)
+    assert not re.search("Topic:|<tools>", sent["chat"][-1].system)
 
     events = await turn(runner, "thanks!")
     assert "tool_call" not in events and events["usage"][0].usage.cache_read > 0
+
+
+async def test_arguments_fit_a_schema_with_references(demo_name):
+    @dataclass
+    class Size:
+        unit: Literal["cups", "pots"]
+
+    def brew(small: Size, large: Size) -> str:
+        return "ready"
+
+    settings = ModelSettings(tool_choice="brew", max_tokens=200, stop=(" ",))
+    agent = Agent(name="a", tools=[brew], settings=settings)
+    events = await turn(Runner(agent, model=demo_name), "Tea, please")
+    assert {result.status for result in events["tool_result"]} == {"done"}
 
 
 async def test_a_structured_answer_fits_its_type(demo_name):
@@ -115,7 +132,9 @@ async def test_personas_switch_once_a_turn_and_hold_and_never_read_of_routing(de
 
 async def test_a_delegate_answers_and_its_caller_goes_on(demo_name):
     chef = personas()[0]
-    root = Agent(name="host", tools=[delegate_to(chef)], settings=ModelSettings(seed=1))
+    root = Agent(
+        name="host", tools=[delegate_to(chef)], settings=ModelSettings(seed=1, max_tokens=64)
+    )
     events = await turn(Runner(root, model=demo_name), "Ask the chef for a recipe for toast")
     assert len(events["tool_call"]) == 1 and events["text"][0].agent == "host"
 

@@ -9,8 +9,9 @@ import pytest
 
 from cuecard.core.errors import ConfigError, ModelError
 from cuecard.core.messages import ToolSpec
-from cuecard.models.local import LocalModel, catalog, engine
-from cuecard.models.local.catalog import DEFAULT_FILE, DEFAULT_REPO, DEMO_REPO
+from cuecard.models import Request
+from cuecard.models.local import LocalModel, catalog, convert, engine
+from cuecard.models.local.catalog import DEFAULT_FILE, DEFAULT_REPO, DEMO_REPO, FALLBACK_REPO
 from cuecard.models.local.download import choose_files
 
 TOOLS = [ToolSpec("ping", "Check a host.", {"type": "object", "properties": {}})]
@@ -72,9 +73,48 @@ async def test_a_refused_default_gives_way_to_the_demo_model_until_it_is_named(
     assert "demo" not in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("status", [429, 503])
-async def test_an_outage_is_no_refusal(hub, status):
-    hub.repos[DEFAULT_REPO] = status
+async def test_the_larger_fallback_comes_before_the_demo_model(hub, capfd):
+    hub.repos[FALLBACK_REPO] = hub.repos[DEMO_REPO]
+    assert await (await run_afresh()).takes_late_system()
+    said = capfd.readouterr().err
+    assert "so this is SmolLM2-1.7B-Instruct (to ask" in said and "demo" not in said
+    assert not any(DEMO_REPO in path for _, path in hub.requests)
+
+
+async def test_naming_the_larger_fallback_is_a_way_out_of_the_demo_model(hub):
+    assert not await (await run_afresh()).takes_late_system()
+    hub.repos[FALLBACK_REPO] = hub.repos[DEMO_REPO]
+    await run_afresh(FALLBACK_REPO)
+    assert catalog.recall("").repo == FALLBACK_REPO
+
+
+def test_what_the_first_release_fell_back_to_is_chosen_again(hub, tool_gguf):
+    note = catalog.cache_path("", "").with_name("e3b0c44298fc1c14.json")
+    note.parent.mkdir(parents=True)
+    note.write_text(json.dumps({"path": str(tool_gguf), "repo": DEMO_REPO}))
+    assert catalog.recall("") is None
+
+
+async def test_a_wide_model_is_quantised_and_stays_close(
+    hub, checkpoint, tool_gguf, tmp_path, monkeypatch
+):
+    async def chances(path):
+        client = await LocalModel(str(path))._connect()
+        return (await client.weigh(Request(system="", messages=[]), "Hello", [*"abcdef"]))[0]
+
+    monkeypatch.setattr(convert, "QUANTISED_FROM", 32)
+    convert.convert(checkpoint.joinpath, small := tmp_path / "small.gguf")
+    assert small.stat().st_size < tool_gguf.stat().st_size - 10**6
+    plain = await chances(tool_gguf)
+    assert await chances(small) == pytest.approx(plain, rel=0.005)
+    assert max(plain.values()) > 1.05 * min(plain.values())
+
+
+@pytest.mark.parametrize(
+    ("repo", "status"), [(DEFAULT_REPO, 429), (DEFAULT_REPO, 503), (FALLBACK_REPO, 400)]
+)
+async def test_an_outage_is_no_refusal(hub, repo, status):
+    hub.repos[repo] = status
     with pytest.raises(ModelError, match=f"Could not download .*HTTP {status}.*run again"):
         await run_afresh()
     assert not any(DEMO_REPO in path for _, path in hub.requests)

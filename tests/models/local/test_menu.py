@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +8,7 @@ from hypothesis import strategies as st
 from cuecard.core.messages import ToolSpec
 from cuecard.models.local import menu
 
-WORDS = st.sampled_from(["get", "set", "go", "Volume", "volume", "follow-up", "music", "2", "_"])
+WORDS = st.sampled_from(["get", "set", "go", "Volume", "volume", "follow-up", "other", "2", "_"])
 
 
 @pytest.mark.parametrize(
@@ -25,16 +28,23 @@ def test_a_label_is_the_telling_part_of_a_name(name, label):
 def test_every_tool_has_a_label_of_its_own(names):
     labelled = menu.labelled([ToolSpec(name, "", {}) for name in names])
     assert {tool.name for tool in labelled.values()} == names
-    assert menu.FOLLOW_UP not in labelled
+    assert not {menu.FOLLOW_UP, menu.OTHER} & labelled.keys()
 
 
 @given(st.text(), st.integers(1, 500))
 def test_a_message_stays_on_one_short_line(text, times):
-    line, _ = menu.question(text * times).splitlines()
+    line, _ = menu.question(text * times).strip().splitlines()
     assert len(line) < menu.MAX_MESSAGE_CHARACTERS + 20
 
 
-def test_signatures_describe_parameters_and_leave_routes_out():
+def test_functions_are_shown_whole_and_routes_only_as_topics():
     parameters = {"properties": {"host": {"description": "Its name."}, "any": True}}
-    tools = [ToolSpec("ping", "Check a host.", parameters), ToolSpec("go", "", {}, routes=True)]
-    assert menu.signatures(tools) == "Tools:\nping(host, any): Check a host.\n  host: Its name."
+    tools = [ToolSpec("ping", "Check a host.", parameters), ToolSpec("shop", "", {}, routes=True)]
+    text = menu.describe(tools)
+    [shown] = json.loads(re.search("<tools>(.*)</tools>", text)[1])
+    assert shown == {"name": "ping", "description": "Check a host.", "parameters": parameters}
+    assert "Topic: shop" in text
+
+
+def test_the_order_of_tools_does_not_change_their_list():
+    assert menu.topics({"a": "One", "b": "Two"}) == menu.topics({"b": "Two", "a": "One"})

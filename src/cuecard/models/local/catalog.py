@@ -8,7 +8,9 @@ import msgspec
 
 DEFAULT_REPO = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 DEFAULT_FILE = "Qwen3-4B-Instruct-2507-Q4_K_M.gguf"
+FALLBACK_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEMO_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHOICES = (DEFAULT_REPO, FALLBACK_REPO, DEMO_REPO)  # for plain `local`, the best first
 
 
 class Weights(msgspec.Struct, frozen=True):
@@ -28,21 +30,27 @@ def is_file(spec: str) -> bool:
 def cache_path(spec: str, suffix: str) -> Path:
     from platformdirs import user_cache_path
 
-    stem = hashlib.sha256(os.fsencode(spec)).hexdigest()[:16]
+    name = spec or " ".join(CHOICES)  # so that a release with other choices chooses again
+    stem = hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
     return user_cache_path("cuecard") / "models" / f"{stem}{suffix}"
 
 
 def recall(spec: str) -> Weights | None:
     """The weights that this name led to before, if they are still there."""
-    # Naming the default model is the way out of the demo one.
-    for name in [spec] if spec else [DEFAULT_REPO, ""]:
-        try:
-            weights = msgspec.json.decode(cache_path(name, ".json").read_bytes(), type=Weights)
-        except (OSError, msgspec.DecodeError):
-            continue
-        if os.path.isfile(weights.path):
-            return weights
-    return None
+    if spec:
+        return _noted(spec)
+    weights = _noted(DEFAULT_REPO) or _noted("")  # naming a better model is the way out of a worse
+    if weights and weights.repo == DEMO_REPO:
+        return _noted(FALLBACK_REPO) or weights
+    return weights
+
+
+def _noted(spec: str) -> Weights | None:
+    try:
+        weights = msgspec.json.decode(cache_path(spec, ".json").read_bytes(), type=Weights)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return weights if os.path.isfile(weights.path) else None
 
 
 def remember(spec: str, weights: Weights) -> None:

@@ -1,8 +1,10 @@
-"""Tool calls on a model whose chat template drops tools: choose one, fill it in, or answer."""
+"""Tool calls on a model whose chat template drops tools: choose one, write the call, or answer."""
 
-import os
+import json
+import re
 from collections.abc import Sequence
 from statistics import geometric_mean
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,32 +18,137 @@ from cuecard.core.messages import (
     Usage,
     UserMessage,
 )
+from cuecard.core.prompts import SEPARATOR
 from cuecard.models.base import Reply, Request
 from cuecard.models.local import menu
 from cuecard.models.local.client import EngineClient
+from cuecard.models.wire import Json, new_id
 
-ODDS = 1.65  # how much likelier than doing nothing a tool must be
 NEUTRAL = "I have a question"
-ROUTE = Native("local", "", "route")  # marks a hand-over for agents that do not have its tool
+CORRECTION = 0.5  # how much of the model's liking for a route's label is undone
+# What the odds of a follow-up count for, against those of a route. Tiny models see one everywhere.
+STAY, TINY_STAY = 0.3, 0.05
+MAX_CALLS = 8
+# What a reply records for later calls, whose agents may not have the tool.
+ROUTE = "route"  # it hands over to the agent that has this description
+WAITING = "waiting"  # this tool lacked a value, which the user's next message may bring
 
 
-async def decide(client: EngineClient, request: Request) -> Reply:
-    """A reply with one call, or with none if it is time to answer."""
-    tool, usage = await _choose(client, request)
-    if tool is None:
-        return Reply(usage=usage)
-    arguments = "{}"
-    if tool.parameters.get("properties"):
-        arguments, more = await client.continue_reply(
-            without_tools(request), f"{tool.name}(", tool.parameters
+class Decision:
+    """What one model call does before any answer. No tool is used twice for one user message."""
+
+    def __init__(self, client: EngineClient, request: Request) -> None:
+        self._client, self._request, self._usage = client, request, Usage()
+        self._lacking: list[str] = []  # the parameters for which a call was held back
+        self._routes, self._actions = menu.split(request.offered)
+        self._asked, self._before, since = _last_question(request.messages)
+        steps = _replies(since)
+        self._is_routed = any(_noted(step, ROUTE) is not None for step in steps)
+        self._called = {c.name for step in steps if step.agent == request.agent for c in step.calls}
+
+    async def make(self) -> Reply:
+        """A reply with calls, or with none if it is time to answer."""
+        return replace(await self._decide(), usage=self._usage)
+
+    def for_answer(self) -> Request:
+        chat = without_tools(self._request)
+        if not self._lacking:
+            return chat
+        ask = UserMessage(f"{menu.LACKING} {', '.join(self._lacking)}", origin="runtime")
+        return replace(chat, messages=[*chat.messages, ask])
+
+    async def _decide(self) -> Reply:
+        choice = self._request.settings.tool_choice
+        if choice == "none":
+            return Reply()
+        is_required = choice == "required" and not self._called
+        named = next((tool for tool in self._request.offered if tool.name == choice), None)
+        if named and not self._called:
+            return await self._call(named)
+        reply = Reply()
+        if tool := await self._choose_action(is_required):
+            reply = await self._call(tool, may_wait=not is_required)
+        if reply.calls or self._called or self._is_routed or not self._routes:
+            return reply
+        route = await self._choose_route(is_required)
+        return await self._call(route) if route else reply
+
+    async def _choose_action(self, is_required: bool) -> ToolSpec | None:
+        actions = self._actions
+        if all(tool.name in self._called for tool in actions.values()):
+            return None
+        topics = menu.topics(menu.described(actions), or_other=True)
+        labels = [*actions] if is_required else [*actions, menu.FOLLOW_UP, menu.OTHER]
+        chances = await self._weigh(topics, self._asked, labels)
+        tool = actions.get(max(labels, key=chances.__getitem__))
+        if tool is None and (earlier := _replies(self._before)):
+            waiting = _noted(earlier[-1], WAITING)
+            tool = next((tool for tool in actions.values() if tool.name == waiting), None)
+        return None if tool is None or tool.name in self._called else tool
+
+    async def _choose_route(self, is_required: bool) -> ToolSpec | None:
+        """An agent has no route to itself, so its own topic is that of the route which led here."""
+        known = menu.described(self._routes)
+        if arrival := _arrival(self._request.messages, self._request.agent):
+            known.setdefault(menu.label_of(arrival.calls[0].name), _noted(arrival, ROUTE) or "")
+        # With neither a topic nor tools, an agent is there to route: the nearest topic will do.
+        or_other = bool(self._actions) and not arrival
+        topics = menu.topics(known, or_other=or_other)
+        labels = [*known, menu.FOLLOW_UP, *([menu.OTHER] if or_other else [])]
+        chances = await self._weigh(topics, self._asked, labels)
+        chances[menu.FOLLOW_UP] *= TINY_STAY if self._client.serving.is_tiny else STAY
+        if len(known) > 1:  # the model likes some labels whatever is asked
+            likings = await self._weigh(topics, NEUTRAL, [*known])
+            biases = {label: max(liking, 1e-9) ** CORRECTION for label, liking in likings.items()}
+            usual = geometric_mean(biases.values())
+            chances |= {label: chances[label] * usual / bias for label, bias in biases.items()}
+        best = max(self._routes if is_required else labels, key=chances.__getitem__)
+        return self._route_back() if best == menu.FOLLOW_UP else self._routes.get(best)
+
+    def _route_back(self) -> ToolSpec | None:
+        """A router's way to the agent that spoke last, which spares an answer that nobody reads."""
+        answers = [reply for reply in _replies(self._before) if reply.shown and not reply.calls]
+        if self._actions or not answers or answers[-1].agent == self._request.agent:
+            return None
+        arrival = _arrival(self._before, answers[-1].agent)
+        name = arrival and arrival.calls[0].name
+        return next((tool for tool in self._routes.values() if tool.name == name), None)
+
+    async def _weigh(self, topics: str, message: str, labels: list[str]) -> dict[str, float]:
+        prompt = topics + menu.question(message)
+        chances, usage = await self._client.weigh(self._request, prompt, labels)
+        self._usage += usage
+        return chances
+
+    async def _call(self, tool: ToolSpec, *, may_wait: bool = False) -> Reply:
+        note = _note(ROUTE, tool.description or tool.name) if tool.routes else None
+        if not tool.parameters.get("properties"):
+            return Reply(calls=(ToolCall(new_id(), tool.name, "{}"),), native=note)
+        chat = without_tools(self._request)
+        system = SEPARATOR.join(filter(None, [chat.system, chat.late, menu.functions([tool])]))
+        text, usage = await self._client.continue_reply(
+            replace(chat, system=system, late=""), menu.OPENING, _calls_schema(tool)
         )
-        usage += more
-    call = ToolCall(f"call_{os.urandom(12).hex()}", tool.name, arguments.strip())
-    return Reply(calls=(call,), usage=usage, native=ROUTE if tool.routes else None)
+        self._usage += usage
+        try:
+            written = [dict(call["arguments"]) for call in json.JSONDecoder().raw_decode(text)[0]]
+        except (ValueError, LookupError, TypeError):  # the loop says what is wrong with it
+            is_cut_off = usage.output == self._request.settings.max_tokens
+            return Reply(calls=(ToolCall(new_id(), tool.name, text),), truncated=is_cut_off)
+        if may_wait:
+            said = " ".join([chat.system, chat.late, *(m.text for m in chat.messages)]).casefold()
+            founded = [values for values in written if not _invented(values, tool, said)]
+            if written and not founded:
+                self._lacking = _invented(written[0], tool, said)
+                return Reply(native=_note(WAITING, tool.name))
+            written = founded
+        distinct = dict.fromkeys(json.dumps(values, ensure_ascii=False) for values in written)
+        calls = [ToolCall(new_id(), tool.name, arguments) for arguments in distinct]
+        return Reply(calls=tuple(calls), native=note)
 
 
 def without_tools(request: Request) -> Request:
-    """The request as plain chat. Nothing of routing is left, since a tiny model would copy it."""
+    """The request as plain chat. Nothing of routing is left, since a small model would copy it."""
     messages: list[Message] = []
     calls: dict[str, ToolCall] = {}
     routes = {tool.name for tool in request.tools if tool.routes}
@@ -51,91 +158,71 @@ def without_tools(request: Request) -> Request:
                 text = f"Result of {call.name}({call.arguments}): {message.text}"
                 messages.append(UserMessage(text, origin="runtime"))
         elif isinstance(message, AssistantMessage) and message.calls:
-            if message.native != ROUTE:
+            if _noted(message, ROUTE) is None:
                 calls |= {call.id: call for call in message.calls if call.name not in routes}
         else:
             messages.append(message)
-    topics = menu.topics(request.offered)
-    system, late = (
-        text.replace(f"\n\n{topics}", "").replace(topics, "")
-        for text in (request.system, request.late)
-    )
-    return replace(request, system=system, late=late, messages=messages, tools=())
+    system = request.system
+    if described := menu.describe(request.offered):
+        for form in (SEPARATOR + described, described + SEPARATOR, described):
+            system = system.replace(form, "")
+    return replace(request, system=system, messages=messages, tools=())
 
 
-async def _choose(client: EngineClient, request: Request) -> tuple[ToolSpec | None, Usage]:
-    """One route for each user message, and one other tool for each agent: there are no circles."""
-    asked, since = _last_question(request.messages)
-    steps = [m for m in since if isinstance(m, AssistantMessage) and m.calls]
-    if any(step.agent == request.agent and step.native != ROUTE for step in steps):
-        return None, Usage()
-    routed = any(step.native == ROUTE for step in steps)
-    tools = menu.labelled(request.offered)
-    allowed = [label for label, tool in tools.items() if not (routed and tool.routes)]
-    if not allowed:
-        return None, Usage()
-
-    # A persona has no route to itself, so the message that led to it stands for its own topic.
-    may_leave = any(tools[label].routes for label in allowed)
-    arrival = _arrival(request.messages, request.agent) if may_leave else None
-    seen = [(arrival[0], menu.label_of(arrival[1]))] if arrival else []
-    others = [label for _, label in [*menu.EXAMPLES, *seen] if label not in tools]
-    topics = menu.topics(request.offered, seen)
-    chances, usage = await _weigh_fairly(client, request, topics, asked, allowed, others)
-    best = max(allowed, key=chances.__getitem__)
-    if tools[best].routes:  # someone must answer, so the nearest persona will do
-        others = [menu.FOLLOW_UP, *(label for _, label in seen if label not in tools)]
-    if chances[best] > ODDS * max(map(chances.__getitem__, others)):
-        return tools[best], usage
-    return None if routed else _route_back(request), usage
+def _calls_schema(tool: ToolSpec) -> Json:
+    """A list of calls to one tool. References start from the root, so their targets move there."""
+    arguments = {"additionalProperties": False, **tool.parameters}
+    definitions = {key: arguments.pop(key) for key in ("$defs", "definitions") if key in arguments}
+    call = {
+        "type": "object",
+        "properties": {"name": {"const": tool.name}, "arguments": arguments},
+        "required": ["name", "arguments"],
+        "additionalProperties": False,
+    }
+    return {"type": "array", "items": call, "minItems": 1, "maxItems": MAX_CALLS, **definitions}
 
 
-async def _weigh_fairly(
-    client: EngineClient,
-    request: Request,
-    topics: str,
-    asked: str,
-    tools: list[str],
-    rest: list[str],
-) -> tuple[dict[str, float], Usage]:
-    """The model likes some labels whatever is asked, the last above all. Half of that is undone."""
-    labels = list(dict.fromkeys(tools + rest))
-    chances, usage = await client.weigh(request, f"{topics}\n\n{menu.question(asked)}", labels)
-    if len(tools) > 1:
-        likings, more = await client.weigh(request, f"{topics}\n\n{menu.question(NEUTRAL)}", tools)
-        biases = {label: max(liking, 1e-9) ** 0.5 for label, liking in likings.items()}
-        usual = geometric_mean(biases.values())
-        chances |= {label: chances[label] * usual / bias for label, bias in biases.items()}
-        usage += more
-    return chances, usage
+def _invented(values: dict[str, Any], tool: ToolSpec, said: str) -> list[str]:
+    """The required parameters whose text has no word that was said, as with a made-up order."""
+    names = []
+    for name in tool.parameters.get("required", ()):
+        value, schema = values.get(name), tool.parameters["properties"].get(name)
+        is_listed = isinstance(schema, dict) and {"enum", "const", "$ref"} & schema.keys()
+        if isinstance(value, str) and not is_listed:
+            words = re.findall(r"\w\w+", value.casefold()) or [value.casefold()]
+            if not any(word and word in said for word in words):
+                names.append(name)
+    return names
 
 
-def _route_back(request: Request) -> ToolSpec | None:
-    """A router's way to the persona that spoke last, which spares an answer that nobody reads."""
-    answers = (m for m in reversed(request.messages) if isinstance(m, AssistantMessage))
-    speaker = next((m.agent for m in answers if m.shown and not m.calls), request.agent)
-    if speaker == request.agent or not all(tool.routes for tool in request.offered):
-        return None
-    arrival = _arrival(request.messages, speaker)
-    return next((tool for tool in request.offered if arrival and tool.name == arrival[1]), None)
+def _note(key: str, value: str) -> Native:
+    return Native("local", "", {key: value})
 
 
-def _last_question(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
-    """What the user, or a delegating agent, last asked, and all that has happened since."""
+def _noted(reply: AssistantMessage, key: str) -> str | None:
+    native = reply.native
+    is_ours = native and native.api == "local" and isinstance(native.data, dict)
+    return native.data.get(key) if native and is_ours else None
+
+
+def _replies(messages: Sequence[Message]) -> list[AssistantMessage]:
+    return [message for message in messages if isinstance(message, AssistantMessage)]
+
+
+def _last_question(messages: Sequence[Message]) -> tuple[str, Sequence[Message], Sequence[Message]]:
+    """What the user, or a delegating agent, last asked, and what came before and after it."""
     for at in reversed(range(len(messages))):
         message = messages[at]
         if isinstance(message, UserMessage) and (message.origin == "user" or message.branch):
-            return message.text, messages[at + 1 :]
-    return "", messages
+            return message.text, messages[:at], messages[at + 1 :]
+    return "", (), messages
 
 
-def _arrival(messages: Sequence[Message], agent: str) -> tuple[str, str] | None:
-    """The user message and the name of the route that last led to an agent."""
+def _arrival(messages: Sequence[Message], agent: str) -> AssistantMessage | None:
+    """The reply whose route last led to an agent."""
     following = None
-    for at in reversed(range(len(messages))):
-        message = messages[at]
-        if isinstance(message, AssistantMessage):
-            if message.native == ROUTE and following == agent:
-                return _last_question(messages[:at])[0], message.calls[0].name
-            following = message.agent
+    for reply in reversed(_replies(messages)):
+        if following == agent and _noted(reply, ROUTE) is not None:
+            return reply
+        following = reply.agent
     return None

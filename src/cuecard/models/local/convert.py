@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gguf
-import numpy as np
 from gguf.utility import SafetensorsLocal
 
 from cuecard.core.files import read_text
 
 Files = Callable[[str], Path]  # from a name among `SOURCE_FILES` to its path
 SOURCE_FILES = {"config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"}
+QUANTISED_FROM = 2048  # a hidden size; narrower models are small enough as they are
 
 
 def is_convertible(get: Files) -> bool:
@@ -30,7 +30,9 @@ def convert(get: Files, target: Path) -> None:
     head_size = config["hidden_size"] // heads
 
     writer = gguf.GGUFWriter(target, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    kind = "Q8_0" if config["hidden_size"] >= QUANTISED_FROM else "F16"
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(layers)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -64,10 +66,11 @@ def convert(get: Files, target: Path) -> None:
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # Rotary pairs: half a head apart in the checkpoint, side by side in llama.cpp.
             values = values.reshape(-1, 2, head_size // 2, tensor.shape[1]).swapaxes(1, 2)
-        values = values.reshape(tensor.shape)
+        stored = gguf.GGMLQuantizationType[kind if len(tensor.shape) > 1 else "F32"]
         writer.add_tensor(
             names.get_name(name, try_suffixes=(".weight",)) or name,
-            values.astype(np.float16 if values.ndim > 1 else np.float32),
+            gguf.quantize(values.reshape(tensor.shape), stored),
+            raw_dtype=stored,
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,7 +14,13 @@ from huggingface_hub.utils.tqdm import silent_tqdm
 
 from cuecard.core.errors import ConfigError, ModelError
 from cuecard.models.local import catalog, convert
-from cuecard.models.local.catalog import DEFAULT_FILE, DEFAULT_REPO, DEMO_REPO, Weights
+from cuecard.models.local.catalog import (
+    DEFAULT_FILE,
+    DEFAULT_REPO,
+    DEMO_REPO,
+    FALLBACK_REPO,
+    Weights,
+)
 
 USUAL_QUANT = "Q4_K_M"
 NO_GGUF = "{} has no GGUF file. Name a repository that has one; theirs often end in -GGUF."
@@ -35,10 +41,11 @@ def find_weights(spec: str) -> Weights:
         with _alone(spec):
             weights = catalog.recall(spec) or (_fetch(spec) if spec else _fetch_default())
             catalog.remember(spec, weights)
-    if not spec and weights.repo == DEMO_REPO:
+    if not spec and weights.repo != DEFAULT_REPO:
+        warning = ", which is only good for a demo" if weights.repo == DEMO_REPO else ""
         _say(
-            f"The hub refused the default model, so this is {DEMO_REPO.partition('/')[2]}, which "
-            f"is only good for a demo (to ask again: --model local:{DEFAULT_REPO})."
+            f"The hub refused the default model, so this is {weights.repo.partition('/')[2]}"
+            f"{warning} (to ask again: --model local:{DEFAULT_REPO})."
         )
     return weights
 
@@ -64,10 +71,11 @@ def choose_files(repo: str, files: list[str], wanted: str) -> list[str]:
 
 
 def _fetch_default() -> Weights:
-    try:
+    with suppress(RefusedError):
         return Weights(str(_download(DEFAULT_REPO, DEFAULT_FILE)), DEFAULT_REPO)
-    except RefusedError:
-        return _fetch(DEMO_REPO)
+    with suppress(RefusedError):
+        return _fetch(FALLBACK_REPO)
+    return _fetch(DEMO_REPO)
 
 
 def _fetch(spec: str) -> Weights:
@@ -91,6 +99,8 @@ def _convert(repo: str, get: convert.Files, target: Path) -> None:
     try:
         if not convert.is_convertible(get):
             raise ConfigError(NO_GGUF.format(repo))
+        get("model.safetensors")
+        _say(f"Converting {repo} for the engine (only this once).")
         convert.convert(get, unfinished)
         unfinished.replace(target)
     except (ValueError, KeyError) as error:

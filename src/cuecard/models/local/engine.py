@@ -25,6 +25,7 @@ class Serving(msgspec.Struct, frozen=True, tag=True):
     key: str
     context_window: int
     takes_tools: bool
+    repo: str  # empty for a file that the user named
     is_tiny: bool  # it needs a short leash
 
     def __repr__(self) -> str:

@@ -1,15 +1,14 @@
 """`LocalModel`: starts the engine, and picks the way that suits the model's chat template."""
 
 import os
-import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from msgspec.structs import replace
 
-from cuecard.core.errors import ModelError
-from cuecard.core.messages import Message, ToolSpec, UserMessage
+from cuecard.core.events import Event
+from cuecard.core.messages import ToolSpec
 from cuecard.models.base import Model, Reply, Request
 from cuecard.models.local import catalog, constrained, engine, menu
 from cuecard.models.local.client import EngineClient
@@ -17,7 +16,6 @@ from cuecard.models.local.client import EngineClient
 DEFAULTS: dict[str, Any] = {"max_tokens": 4096}
 TINY_DEFAULTS: dict[str, Any] = {"max_tokens": 512, "temperature": 0.3}
 TINY_EXTRA = {"repeat_penalty": 1.1}
-_TURN_MARKER = re.compile(r"<\|\w+\|?>|<\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]")
 
 
 class LocalModel(Model):
@@ -35,25 +33,25 @@ class LocalModel(Model):
         await self._connect()
 
     async def takes_late_system(self) -> bool:
-        return await (await self._connect()).takes_late_system()
+        """Only where benchmarks/local_placement.py has shown it to be the better place."""
+        return (await self._connect()).serving.repo == catalog.FALLBACK_REPO
 
     def describe_tools(self, tools: Sequence[ToolSpec], schema: dict[str, Any] | None) -> str:
         parts = []
         if tools and not self._takes_tools():
-            parts = [menu.signatures(tools), menu.topics(tools)]
+            parts = [menu.describe(tools)]
         if schema:  # the engine enforces a schema, but does not show it to the model
             parts.append(menu.answer_format(schema))
         return "\n\n".join(filter(None, parts))
 
-    async def stream(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+    async def stream(self, request: Request) -> AsyncGenerator[str | Event | Reply, None]:
         client = await self._connect()
-        if any(isinstance(message, UserMessage) and message.images for message in request.messages):
-            raise ModelError(f"{self.name} cannot read images. Use a model that can.")
-        request = _with_defaults(_defused(request), client.serving.is_tiny)
-        first = Reply()
+        request = _with_defaults(request, client.serving.is_tiny)
+        first, note = Reply(), None
         if not client.serving.takes_tools:
-            first = await constrained.decide(client, request)
-            request = constrained.without_tools(request)
+            decision = constrained.Decision(client, request)
+            first = await decision.make()
+            request, note = decision.for_answer(), first.native
         elif request.output_schema and request.offered:
             # A schema's grammar leaves no room for a call, so the tools get their chance first.
             pieces = [piece async for piece in client.stream(replace(request, output_schema=None))]
@@ -65,7 +63,9 @@ class LocalModel(Model):
         async with aclosing(client.stream(request)) as answer:
             async for piece in answer:
                 if isinstance(piece, Reply):
-                    piece = replace(piece, usage=piece.usage + first.usage)
+                    piece = replace(
+                        piece, usage=piece.usage + first.usage, native=note or piece.native
+                    )
                 yield piece
 
     async def _connect(self) -> EngineClient:
@@ -90,20 +90,3 @@ def _with_defaults(request: Request, is_tiny: bool) -> Request:
     unset = {name: value for name, value in defaults.items() if getattr(given, name) is None}
     extra = TINY_EXTRA | given.extra if is_tiny else given.extra
     return replace(request, settings=replace(given, extra=extra, **unset))
-
-
-def _defused(request: Request) -> Request:
-    """The engine would read `<|im_start|>system` in anyone's text as a real system message."""
-
-    def defuse(text: str) -> str:
-        return _TURN_MARKER.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
-
-    messages: list[Message] = [
-        replace(message, text=defuse(message.text))
-        if _TURN_MARKER.search(message.text)
-        else message
-        for message in request.messages
-    ]
-    return replace(
-        request, system=defuse(request.system), late=defuse(request.late), messages=messages
-    )

@@ -41,7 +41,7 @@ def main(spec: str) -> None:
         weights = find_weights(spec)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no Python handler runs during a load
         server = _load(llama, params, weights)
-        serving = _describe(server.listening_address, params.api_keys[0])
+        serving = _describe(server.listening_address, params.api_keys[0], weights.repo)
     except (CuecardError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError):
@@ -121,7 +121,7 @@ def _load(llama: Any, params: Any, weights: catalog.Weights) -> Any:
     raise ConfigError(f"{Path(weights.path).resolve()}: cannot be loaded ({cause}). {fix}")
 
 
-def _describe(address: str, key: str) -> Serving:
+def _describe(address: str, key: str, repo: str) -> Serving:
     connection = HTTPConnection(address.removeprefix("http://"))
     connection.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
     props = msgspec.json.decode(connection.getresponse().read())
@@ -132,6 +132,7 @@ def _describe(address: str, key: str) -> Serving:
         key=key,
         context_window=props["default_generation_settings"]["n_ctx"],
         takes_tools=takes_tools,
+        repo=repo,
         is_tiny=not takes_tools and os.path.getsize(props["model_path"]) < TINY_BYTES,
     )
 
