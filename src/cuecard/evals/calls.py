@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -100,15 +101,26 @@ class Pace:
         self._free[model] = max(self._free[model], time.monotonic() + seconds)
 
 
+class Allowance(NamedTuple):
+    """What one run may spend, with 0 for no limit."""
+
+    calls: int = 0
+    dollars: float = 0.0
+
+
 class Calls:
     """Those of one run, which `run` names. With no journal, nothing of it is saved."""
 
-    def __init__(self, run: object, journal: Journal | None, pace: Pace) -> None:
-        self.run, self.journal, self.pace = run, journal, pace
+    def __init__(
+        self, run: object, journal: Journal | None, pace: Pace, allowance: Allowance
+    ) -> None:
+        self.run, self.journal, self.pace, self.allowance = run, journal, pace, allowance
         self.paid = self.reused = 0
         self.reused_cost = 0.0
-        self.rate_limited = False
+        self.rate_limited = self.cut_short = False
         self.misconfigured: ConfigError | None = None  # as by a missing key: no fault of the case
+        self._costs: list[float] = []  # of the calls that were paid for
+        self._open = 0  # calls under way, as when a tool fans out
         self._shift = 0.0
         self._failed_call: float | None = None  # when it began
 
@@ -127,17 +139,20 @@ class Calls:
             yield saved.text
             yield saved.reply
             return
+        self._check_allowance()
         wanted, self._failed_call = self._failed_call or time.perf_counter(), None
-        await self.pace.wait(model.name)
-        started, pieces = time.perf_counter(), []
-        self._shift -= started - wanted
+        self._open += 1
         try:
+            await self.pace.wait(model.name)
+            started, pieces = time.perf_counter(), []
+            self._shift -= started - wanted
             async with aclosing(model.stream(request)) as stream:
                 async for item in stream:
                     if isinstance(item, str):
                         pieces.append(item)
                     elif isinstance(item, Reply):
                         self.paid += 1
+                        self._costs.append(cost_of(model.name, item.usage) or 0.0)
                         if key and self.journal is not None:
                             seconds = time.perf_counter() - started
                             self.journal.add(
@@ -153,6 +168,15 @@ class Calls:
                 self.rate_limited = True
                 self.pace.pause(model.name, error.retry_after)
             raise
+        finally:
+            self._open -= 1
+
+    def _check_allowance(self) -> None:
+        (calls, dollars), coming = self.allowance, self._open + 1
+        likely = sum(self._costs) + coming * max(self._costs, default=0.0)
+        if 0 < calls < self.paid + coming or 0 < dollars < likely:
+            self.cut_short = True
+            raise ModelError("The run has used its share of the budget.")
 
     def _key(self, model: Model, request: Request) -> str | None:
         if request.system_is_one_off or request.late_is_one_off:

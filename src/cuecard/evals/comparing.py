@@ -16,7 +16,7 @@ from cuecard.evals import verdicts
 from cuecard.evals.comparison import CaseChange, Comparison, Pair, Side
 from cuecard.evals.job import BudgetError, Job, PathLike, Settings
 from cuecard.evals.players import Run, answered, pass_rate
-from cuecard.evals.results import Variant, counted
+from cuecard.evals.results import Variant, counted, names_of
 from cuecard.evals.verdicts import PairedTest
 from cuecard.models import Model
 from cuecard.runtime.agent import Agent
@@ -123,7 +123,7 @@ async def _play(job: Job, board: Scoreboard, cells: list[Cell], stop_early: bool
     if not all(test.differences for test in board.tests.values()):
         if stopped:
             raise stopped[0]
-        failures = _provider_failures([runs for cell in cells for runs in board.of(cell).values()])
+        failures = _problems(board, cells, "unavailable")
         raise ModelError(f"No case was answered for both versions: {failures.most_common(1)[0][0]}")
     return str(stopped[0]) if stopped and not board.sure else ""
 
@@ -144,16 +144,15 @@ def _sum_up(job: Job, board: Scoreboard, cells: list[Cell], stopped: str) -> Com
         for (old, new), test in board.tests.items()
     ]
     notes = list(job.notes)
-    failures = _provider_failures([runs for cell in cells for runs in board.of(cell).values()])
-    if failures:
+    if failures := _problems(board, cells, "unavailable"):
         notes.append(
             f"Left out {counted(failures.total(), 'run')} in which the provider failed. "
             f"Run the same command again to try only those. {failures.most_common(1)[0][0]}"
         )
-    if not any(variant.passed for variant in variants):
-        runs = [run for cell in cells for runs in board.of(cell).values() for run in runs]
-        problems = Counter([run.problems[0] for run in runs if run.status == "failed"])
-        notes.append(f"No run passed. The commonest problem: {problems.most_common(1)[0][0]}")
+    for name, variant, cell in zip(names_of(variants), variants, cells, strict=True):
+        if not variant.passed:
+            problem = _problems(board, [cell], "failed").most_common(1)[0][0]
+            notes.append(f"No run of {name} passed. Its commonest problem: {problem}")
     return Comparison(
         verdict=verdicts.overall([pair.difference.verdict for pair in pairs]),
         variants=variants,
@@ -169,10 +168,9 @@ def _sum_up(job: Job, board: Scoreboard, cells: list[Cell], stopped: str) -> Com
     )
 
 
-def _provider_failures(cases: list[list[Run]]) -> Counter[str]:
-    return Counter(
-        [run.problems[0] for runs in cases for run in runs if run.status == "unavailable"]
-    )
+def _problems(board: Scoreboard, cells: list[Cell], status: str) -> Counter[str]:
+    runs = [run for cell in cells for runs in board.of(cell).values() for run in runs]
+    return Counter([run.problems[0] for run in runs if run.status == status])
 
 
 def _changes(job: Job, old: dict[int, list[Run]], new: dict[int, list[Run]]) -> dict[str, Any]:

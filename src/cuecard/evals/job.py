@@ -3,16 +3,17 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from msgspec import Struct
 
 from cuecard.core.errors import ConfigError, LimitError, ModelError
-from cuecard.evals.calls import Journal, Pace, digest
+from cuecard.evals.calls import Allowance, Journal, Pace, digest
 from cuecard.evals.players import Estimate, LocalPlayer, ProcessPlayer, Run, Setup, is_plain
 from cuecard.evals.results import counted
 from cuecard.loaders.python import split_reference
@@ -20,7 +21,7 @@ from cuecard.models import Model
 from cuecard.runtime.agent import Agent
 from cuecard.testing import Case, load_cases
 from cuecard.testing.results import add_costs
-from cuecard.testing.versions import Version, checked_out
+from cuecard.testing.versions import Checkout, Version, checked_out
 
 PathLike = str | os.PathLike[str]
 AnyPlayer = LocalPlayer | ProcessPlayer
@@ -90,7 +91,8 @@ class Job:
         self.progress, self.complete = Progress(), False
         self._path = Journal.path_for(command, *map(os.fsencode, versions))
         self._exits = AsyncExitStack()
-        self._slots, self._underway = asyncio.Semaphore(settings.jobs), set[asyncio.Task[Run]]()
+        self._slots = asyncio.Semaphore(settings.jobs)
+        self._underway: dict[asyncio.Task[Run], Allowance] = {}
         # Under a budget one run goes alone, to show what a run really takes.
         self._width = 1 if settings.budget or settings.max_calls else settings.jobs
         self._calm, self._closed = 0, False
@@ -150,40 +152,55 @@ class Job:
     ) -> Run:
         """One run, when the limits allow it. `BudgetError` or `ModelError` ends the job."""
         async with self._slots:
-            for _ in range(_TRIES):
-                await self._make_room()
-                task = asyncio.create_task(self._run(player, model, case, attempt, options))
-                self._underway.add(task)
-                task.add_done_callback(self._underway.discard)
+            tries = 0
+            while tries < _TRIES:
+                allowance = await self._make_room()
+                playing = partial(player.play, model, case, attempt, allowance, **options)
+                self._underway[task := asyncio.create_task(self._run(playing))] = allowance
                 run = await asyncio.shield(task)
+                if run.cut_short:
+                    continue  # from its saved replies, if there is enough left
                 if not (run.status == "unavailable" and run.rate_limited):
                     break
+                tries += 1
         self.progress.runs += 1
         self.settings.on_progress(self.progress)
         self._watch_provider((player, model), case, run)
         return run
 
-    async def _make_room(self) -> None:
+    async def _make_room(self) -> Allowance:
+        """What is left is shared out, so that the runs under way cannot pass a limit together."""
         while self._underway and (len(self._underway) >= self._width or self._over_budget()):
             await asyncio.wait(self._underway, return_when=asyncio.FIRST_COMPLETED)
         if self._closed:
             raise asyncio.CancelledError
         if limit := self._over_budget():
             raise BudgetError(f"The next run could go over the limit of {limit}.")
+        (calls, dollars), shares = self._left(), self._width - len(self._underway)
+        return Allowance(
+            max(calls // shares, self._most_calls) if self.settings.max_calls else 0,
+            max(dollars / shares, self._dearest) if self.settings.budget else 0.0,
+        )
+
+    def _left(self) -> tuple[int, float]:
+        """The calls and dollars that are neither spent nor promised to a run."""
+        calls = self.progress.calls + sum([one.calls for one in self._underway.values()])
+        spent = sum([one.dollars for one in self._underway.values()], self.progress.spent or 0.0)
+        return (self.settings.max_calls or 0) - calls, (self.settings.budget or 0.0) - spent
 
     def _over_budget(self) -> str | None:
-        budget, max_calls = self.settings.budget, self.settings.max_calls
-        runs = len(self._underway) + 1
-        if budget and (self.progress.spent or 0.0) + runs * self._dearest > budget:
+        calls, dollars = self._left()
+        if (budget := self.settings.budget) and dollars <= self._dearest:
             return f"${budget:g}"
-        if max_calls and self.progress.calls + runs * self._most_calls > max_calls:
+        if (max_calls := self.settings.max_calls) and calls < self._most_calls:
             return f"{max_calls:,} calls"
         return None
 
-    async def _run(
-        self, player: AnyPlayer, model: int, case: int, attempt: object, options: dict[str, Any]
-    ) -> Run:
-        run, progress = await player.play(model, case, attempt, **options), self.progress
+    async def _run(self, playing: Callable[[], Awaitable[Run]]) -> Run:
+        try:
+            run, progress = await playing(), self.progress
+        finally:
+            del self._underway[cast("asyncio.Task[Run]", asyncio.current_task())]
         if run.paid and not progress.calls:
             self._width, self._dearest = self.settings.jobs, 0.0
         progress.calls += run.paid
@@ -191,8 +208,9 @@ class Job:
         progress.spent = add_costs(progress.spent, run.spent)
         if self.settings.budget and run.spent is None:
             raise ConfigError("A model that was called has no known price. Use --max-calls.")
-        self._dearest = max(self._dearest, run.spent or 0.0)
-        self._most_calls = max(self._most_calls, run.paid)
+        more = 2 if run.cut_short else 1  # it takes more than it was allowed
+        self._dearest = max(self._dearest, (run.spent or 0.0) * more)
+        self._most_calls = max(self._most_calls, run.paid * more)
         self._calm = 0 if run.rate_limited else self._calm + 1
         if run.rate_limited:
             self._width = max(self._width // 2, 1)
@@ -232,20 +250,21 @@ class Job:
         return [case for case in cases if case.path not in others]
 
     async def _start_players(self, journal: Journal, exits: AsyncExitStack) -> None:
-        settings, places = self.settings, dict[str, tuple[str | Agent, Path | None]]()
+        settings, places = self.settings, dict[str, Checkout | Agent]()
         for label, version in self.versions.items():
             if isinstance(version, Agent):
-                places[label] = version, None
+                places[label] = version
             else:
-                file, folder = exits.enter_context(checked_out(version))
-                whole = os.path.join(folder or "", file)
-                places[label] = (whole, None) if is_plain(whole) else (file, folder)
+                place = exits.enter_context(checked_out(version))
+                whole = os.path.join(place.folder or "", place.file)
+                places[label] = Checkout(whole) if is_plain(whole) else place
         apart = self._set_apart(places)
         per_minute = settings.rpm and settings.rpm / (len(apart) + (len(apart) < len(places)))
         pace, files = Pace(per_minute), self._files()
         named = self.cases[0].file.agent
         name = Path(split_reference(named)[0]).stem if named else files[0].stem if files else ""
-        for label, (agent, folder) in places.items():
+        for label, one in places.items():
+            agent, folder, copies = (one, None, {}) if isinstance(one, Agent) else one
             setup = Setup(
                 label=label,
                 agent=agent,
@@ -255,6 +274,7 @@ class Job:
                 per_minute=per_minute,
                 journal=str(self._path.resolve()),
                 working_folder=os.getcwd(),
+                copies=copies,
             )
             if label in apart:
                 self.players.append(child := await ProcessPlayer.start(setup, self.cases, folder))
@@ -262,13 +282,13 @@ class Job:
             else:
                 self.players.append(LocalPlayer(setup, self.cases, journal, pace))
 
-    def _set_apart(self, places: dict[str, tuple[str | Agent, Path | None]]) -> list[str]:
+    def _set_apart(self, places: dict[str, Checkout | Agent]) -> list[str]:
         """The versions that need a process: a revision's, and those beyond the first folder."""
         apart, home = [], None
-        for label, (agent, folder) in places.items():
-            if isinstance(agent, str) and (folder or not is_plain(agent)):
-                beside = Path(split_reference(agent)[0]).resolve().parent
-                if folder or beside != (home := home or beside):
+        for label, place in places.items():
+            if isinstance(place, Checkout) and (place.folder or not is_plain(place.file)):
+                beside = Path(split_reference(place.file)[0]).resolve().parent
+                if place.folder or beside != (home := home or beside):
                     apart.append(label)
         given = [*self.models, self.settings.judge, self.settings.deps]
         if apart and not all(isinstance(value, str | dict | None) for value in given):

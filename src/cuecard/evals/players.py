@@ -5,6 +5,7 @@ In one process, two versions' Python files would import each other's neighbours.
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,21 +22,23 @@ from cuecard.core.files import Location, read_text
 from cuecard.core.messages import Usage
 from cuecard.core.prices import cost_of
 from cuecard.core.prompts import CallRecord, Prompt, estimate_tokens
-from cuecard.evals.calls import Calls, Journal, Pace
+from cuecard.evals.calls import Allowance, Calls, Journal, Pace
 from cuecard.loaders import load_agent
 from cuecard.loaders.deps import load_deps
 from cuecard.models import Model, resolve_model
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, Variable
+from cuecard.runtime.agent import Agent
 from cuecard.runtime.runner import Runner
 from cuecard.testing import Case, Player, load_cases
 from cuecard.testing.format import SimulatedUser, listed
 from cuecard.testing.results import add_costs
+from cuecard.testing.versions import import_from
 
 REPLY_TOKENS = 200  # what an estimate takes a reply to be
 _JUDGE_TOKENS = 100  # of the judge's or the simulated user's own prompt
 _LONGEST_LINE = 2**30
+_BRACES = re.compile(r"\$\{+|\{[^{}\s]+\}")  # a template leaves ${NAME} alone
 
 
 class Run(Struct, kw_only=True):
@@ -54,6 +57,7 @@ class Run(Struct, kw_only=True):
     reused: int
     spent: float | None
     rate_limited: bool
+    cut_short: bool  # by its allowance, so that its status means nothing
 
 
 def answered(runs: Sequence[Run]) -> list[Run]:
@@ -94,6 +98,7 @@ class Setup(Struct, kw_only=True):
     per_minute: float | None
     journal: str
     working_folder: str
+    copies: dict[str, str]  # as in `Checkout`
 
 
 def is_plain(file: str) -> bool:
@@ -107,15 +112,18 @@ def is_plain(file: str) -> bool:
 def _plain_agent(file: str, name: str, cases: Sequence[Case]) -> Agent:
     """With no preset around it. Braces that no case gives a value for stay as they are."""
     text, source = read_text(file).rstrip(), Location.of(file, 1)
-    template = Template(text, source, lines=tuple(range(1, text.count("\n") + 2)))
     given = {key for case in cases for key in _state_keys(case)}
-    unset = {
-        key: Variable(default=f"{{{key}}}")
-        for key, optional, _ in template.placeholders
-        if not optional and ":" not in key and given.isdisjoint([key, key.partition(".")[0]])
-    }
-    config = SystemPromptConfig(preset="minimal", append=template)
-    return Agent(name, config, variables=unset, source=source)
+
+    def escaped(match: re.Match[str]) -> str:
+        doubled = text.endswith("{", 0, match.start()) and text.startswith("}", match.end())
+        for key, _, _ in Template(match[0]).placeholders:
+            if doubled or given.isdisjoint([key, key.partition(".")[0]]):
+                return f"{{{match[0]}}}"
+        return match[0]
+
+    lines = tuple(range(1, text.count("\n") + 2))
+    template = Template(_BRACES.sub(escaped, text), source, lines=lines)
+    return Agent(name, SystemPromptConfig(preset="minimal", append=template), source=source)
 
 
 def _state_keys(case: Case) -> list[str]:
@@ -186,12 +194,14 @@ class LocalPlayer:
                 found[index] = str(error)
         return found
 
-    async def play(self, model: int, index: int, attempt: object, **options: Any) -> Run:
+    async def play(
+        self, model: int, index: int, attempt: object, allowance: Allowance, **options: Any
+    ) -> Run:
         """Runs that differ in `attempt` never share a saved reply."""
         case, prompts = self.cases[index], dict[tuple[str, str], Prompt]()
         one_off = any(key.startswith("temp:") for key in _state_keys(case))
         name = self.setup.label, model, case.key, case.digest, attempt
-        calls = Calls(name, None if one_off else self.journal, self.pace)
+        calls = Calls(name, None if one_off else self.journal, self.pace, Allowance(*allowance))
 
         def on_call(record: CallRecord) -> None:
             prompts[record.prompt.agent, record.prompt.phase] = record.prompt.redacted()
@@ -223,6 +233,7 @@ class LocalPlayer:
             reused=calls.reused,
             spent=cost and max(cost - calls.reused_cost, 0.0),
             rate_limited=calls.rate_limited,
+            cut_short=calls.cut_short,
         )
 
     def _player(self, model: int, case: Case) -> Player:
@@ -292,8 +303,9 @@ class ProcessPlayer:
     async def mistakes(self) -> dict[int, str]:
         return msgspec.json.decode(await self._ask("mistakes"), type=dict[int, str])
 
-    async def play(self, model: int, index: int, attempt: object) -> Run:
-        return msgspec.json.decode(await self._ask("play", model, index, attempt), type=Run)
+    async def play(self, model: int, index: int, attempt: object, allowance: Allowance) -> Run:
+        answer = await self._ask("play", model, index, attempt, allowance)
+        return msgspec.json.decode(answer, type=Run)
 
     async def close(self) -> None:
         assert self._process.stdin
@@ -334,6 +346,7 @@ async def _serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     setup, paths = msgspec.json.decode(requests.readline(), type=tuple[Setup, list[str]])
+    import_from(setup.copies)
     sys.path.append(str(Path(setup.agent).resolve().parent))  # ahead of the checks' folders
     journal, tasks = Journal(Path(setup.journal)), set()
     player = LocalPlayer(setup, load_cases(paths), journal, Pace(setup.per_minute))

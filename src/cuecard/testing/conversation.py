@@ -6,7 +6,14 @@ from copy import copy, deepcopy
 from typing import Any, NamedTuple
 
 from cuecard.core import events
-from cuecard.core.errors import AnswerError, ConfigError, CuecardError, ModelError
+from cuecard.core.errors import (
+    AnswerError,
+    ConfigError,
+    ContentRefusedError,
+    ContextOverflowError,
+    CuecardError,
+    ModelError,
+)
 from cuecard.core.prompts import CallRecord
 from cuecard.loaders.deps import load_deps
 from cuecard.runtime.options import outer_extensions
@@ -149,7 +156,9 @@ class Conversation:
         except StoppedError:
             raise
         except Exception as error:
-            if isinstance(error, ModelError) and not turn.expect.error:
+            # These two come of what the agent sent, so its users would meet them too.
+            own = isinstance(error, ContextOverflowError | ContentRefusedError)
+            if isinstance(error, ModelError) and not (own or turn.expect.error):
                 raise
             message = str(error) if isinstance(error, CuecardError) else repr(error)
             played.error = " ".join([message, *getattr(error, "__notes__", ())])

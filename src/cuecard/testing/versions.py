@@ -29,11 +29,18 @@ class Version(NamedTuple):
     revision: str = ""
 
 
+class Checkout(NamedTuple):
+    file: str  # the agent's reference, from `folder`
+    folder: Path | None = None  # to work in: for a revision, in a temporary copy
+    copies: dict[str, str] = {}  # noqa: RUF012  # the repository's root, and that of the copy
+
+
 class _Job(Struct):
     file: str
     state: Values
     deps: str | None
     deps_folder: str
+    copies: dict[str, str]
 
 
 def locate(given: str, like: Version | None = None) -> Version:
@@ -49,10 +56,9 @@ def locate(given: str, like: Version | None = None) -> Version:
 
 
 @contextmanager
-def checked_out(version: Version) -> Iterator[tuple[str, Path | None]]:
-    """The agent's reference, and the folder to work in: for a revision, in a temporary copy."""
+def checked_out(version: Version) -> Iterator[Checkout]:
     if not version.revision:
-        yield version.file, None
+        yield Checkout(version.file)
         return
     file, name = split_reference(version.file)
     path = Path(file).resolve()
@@ -64,16 +70,27 @@ def checked_out(version: Version) -> Iterator[tuple[str, Path | None]]:
         folder.mkdir(parents=True, exist_ok=True)
         if not (then := copy / path.relative_to(root)).exists():
             raise ConfigError(f"{file}: is not in the revision '{version.revision}'.")
-        yield os.path.relpath(then, folder) + f":{name}" * bool(name), folder
+        reference = os.path.relpath(then, folder) + f":{name}" * bool(name)
+        yield Checkout(reference, folder, {str(root): str(copy)})
+
+
+def import_from(copies: dict[str, str]) -> None:
+    """Take a project that is installed for editing, or on PYTHONPATH, from its revision's copy."""
+    for root, copy in copies.items():
+        for index, entry in enumerate(sys.path):
+            path = Path(entry).resolve()
+            if path.is_relative_to(root) and (then := Path(copy, path.relative_to(root))).exists():
+                sys.path[index] = str(then)
+        sys.path.append(copy)  # it is searched before the import hook that setuptools installs
 
 
 def read_version(version: Version, state: Values, deps: str | None) -> list[TopicPrompt]:
-    with checked_out(version) as (file, folder):
+    with checked_out(version) as (file, folder, copies):
         # A revision has its own deps in Python, if it had that file. Data is the same for both.
         python, name = split_reference(deps or "")
         own = folder and name and (folder / python).exists()
         try:
-            return _in_process(_Job(file, state, deps, "" if own else os.getcwd()), folder)
+            return _in_process(_Job(file, state, deps, "" if own else os.getcwd(), copies), folder)
         except ConfigError as error:
             if not version.revision:
                 raise
@@ -120,6 +137,7 @@ def _in_process(job: _Job, folder: Path | None) -> list[TopicPrompt]:
 
 def _main() -> None:
     job = msgspec.json.decode(sys.stdin.buffer.read(), type=_Job)
+    import_from(job.copies)
     try:
         with offline(PREVIEW, whole_process=True):
             agent = load_agent(job.file)
