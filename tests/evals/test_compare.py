@@ -12,8 +12,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from cuecard import Agent
-from cuecard.core.errors import ConfigError, ModelError, RateLimitError
-from cuecard.core.messages import Usage
+from cuecard.core.errors import ConfigError, ContextOverflowError, ModelError, RateLimitError
+from cuecard.core.messages import ToolCall, Usage
 from cuecard.evals import BudgetError, compare
 from cuecard.evals.pages import Heading, SideBySide, Text, to_markdown
 from cuecard.models.base import Model, Reply
@@ -342,3 +342,67 @@ def test_after_ctrl_c_no_call_is_paid_for_twice(project):
         found = json.loads(model.cuecard(*command[3:], "--json").stdout)
     assert len(model.requests) == 40 == found["calls"] + found["reused"]
     assert found["reused"] >= 10
+
+
+async def test_a_plain_prompt_keeps_every_brace_that_no_case_fills(project):
+    project(1, 1, 1)
+    text = '{{n}} {{{x}}} {x?} {user:tier} {temp:t} {a.b} ${n} {"k": {x}} {{"k": 1}} {n} 1'
+    Path("old.md").write_text(text)
+    Path("q.scenario.yaml").write_text(f"state: {{n: Ada}}\n{SCENARIO}")
+    await compare("old.md", "old.md", models=(model := Stub()))
+    assert {request.system for request in model.requests} == {text.replace(" {n} ", " Ada ")}
+
+
+async def test_a_prompt_that_overflows_the_context_fails_its_cases(project):
+    def overflow(number, request):
+        if request.system.endswith("99") and number > 1:
+            raise ContextOverflowError("Too long.")
+
+    project(10, 10, 99)
+    found = await compare("old.md", "new.txt", models=Stub(before=overflow), stop_early=False)
+    assert (found.verdict, found.variants[1].passed, found.variants[1].total) == ("worse", 2, 10)
+
+
+@pytest.mark.parametrize("limit", [{"max_calls": 20}, {"budget": 20.5 * 0.0035}])
+async def test_runs_that_take_more_calls_than_the_first_do_not_pass_a_limit(project, limit):
+    class Looping(Stub):
+        async def stream(self, request):
+            self.requests.append(request)
+            await asyncio.sleep(0)
+            steps, usage = len(request.messages), Usage(1000, 100)
+            if request.messages[0].text != self.requests[0].messages[0].text and steps < 16:
+                yield Reply(
+                    calls=(ToolCall(f"c{steps}", "look", f'{{"n": {steps}}}'),), usage=usage
+                )
+            else:
+                yield "right"
+                yield Reply(usage=usage)
+
+    def look(n: int) -> int:
+        """Looks."""
+        return n
+
+    project(4, 1, 1)
+    Path("q.scenario.yaml").write_text(f"real: [look]\n{SCENARIO}")
+    agent, model = Agent("a", "Look.", tools=[look]), Looping("openai:gpt-4o")
+    found = await compare(agent, agent, models=model, **limit)
+    assert 10 < found.calls == len(model.requests) <= 20
+    assert not found.finished
+    assert all(variant.passed == variant.total for variant in found.variants)
+    found = await compare(agent, agent, models=model, max_calls=100)
+    assert (found.finished, len(model.requests)) == (True, 2 + 6 * 9)
+
+
+def test_a_revision_imports_its_own_copy_of_an_installed_project(project):
+    project(6, 1, 1)
+    Path("src").mkdir()
+    Path("src/words.py").write_text('TEXT = "Know 9"')
+    Path("a.py").write_text("import cuecard, words\nagent = cuecard.Agent('a', words.TEXT)")
+    git = "git -c user.name=a -c user.email=a@example.com -c commit.gpgsign=false"
+    for command in ("init -q", "add .", "commit -qm first"):
+        subprocess.run(f"{git} {command}".split(), check=True)
+    Path("src/words.py").write_text('TEXT = "Know 0"')
+    path = os.pathsep.join([os.path.abspath("src"), *sys.path])
+    with Loopback(default=answer) as model:
+        done = model.cuecard("compare", "HEAD", "a.py", "--json", env={"PYTHONPATH": path})
+    assert [variant["passed"] for variant in json.loads(done.stdout)["variants"]] == [6, 0]

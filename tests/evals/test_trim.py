@@ -3,8 +3,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from cuecard import Agent, load_agent
+from cuecard.cli.trim import command
 from cuecard.core.errors import ConfigError
 from cuecard.core.messages import Usage
 from cuecard.evals import BudgetError, trim
@@ -134,10 +136,64 @@ async def test_the_proposed_file_loads_and_says_the_rest(file, text):
     assert list(verdicts(await trim(file, model=Stub()))) == ["An apple.", "A pear."]
 
 
+GUIDANCE = """\
+guidance:
+  - Use tabs. # Use tabs.
+  - 'Don''t run.'
+  - A pear.
+  - "Say \\"{{hi}}\\"."
+  - Be long
+    and slow.
+  - >
+    Folded
+    text.
+
+"""
+
+
+@pytest.mark.parametrize(("mark", "end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+@pytest.mark.parametrize(
+    ("file", "form"),
+    [("a.yaml", "{}instruction: An apple.\n"), ("a.md", "---\n{}---\nAn apple.\n")],
+)
+async def test_a_list_item_goes_whole_however_it_is_written(file, form, mark, end):
+    def saved(guidance):
+        return (mark + form.format(guidance).replace("\n", end)).encode()
+
+    Path(file).write_bytes(saved(GUIDANCE))
+    found = await trim(file, model=Stub())
+    subprocess.run(["git", "apply"], input=found.diff.encode(), check=True)
+    assert Path(file).read_bytes() == saved("guidance:\n  - A pear.\n\n")
+
+
+async def test_a_cut_that_would_break_the_yaml_is_left_to_the_author():
+    Path("a.yaml").write_text(
+        "instruction: |\n  A fig.\n\n      An apple.\n\n  A pear.\nguidance:\n  - Be warm.\n"
+    )
+    found = await trim("a.yaml", model=Stub())
+    subprocess.run(["git", "apply"], input=found.diff.encode(), check=True)
+    assert "-A fig." in found.by_hand
+    assert list(verdicts(await trim("a.yaml", model=Stub()))) == [
+        "A fig.",
+        "    An apple.",
+        "A pear.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags", ["-o rows.csv", "--html q.scenario.yaml", "--patch p.txt", "-o x --patch ./x"]
+)
+def test_no_input_is_written_over(flags):
+    Path("p.txt").write_text("An apple, a pear.")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    assert CliRunner().invoke(command, ["p.txt", *flags.split()]).exit_code == 2
+    assert {path: path.read_bytes() for path in before} == before
+
+
 async def test_an_agent_made_in_python():
     found = await trim(Agent("a", "An apple.\n\nA fig.\n\nA pear."), model=Stub())
     assert list(verdicts(found).values()) == ["needed", "no effect seen", "needed"]
-    assert ("-A fig." in found.diff, found.files) == (True, {})
+    assert ("-A fig." in found.by_hand, found.diff, found.files) == (True, "", {})
 
 
 async def test_cases_that_never_pass_give_no_proposal():

@@ -39,7 +39,7 @@ def command(
     models = tuple(dict.fromkeys(models))
     if len(versions) < 2 and len(models) < 2:
         raise click.UsageError("Give OLD and NEW, or one version and two models.")
-    check_outputs({"--html": flags["html"]}, [*versions, *flags["on"]])
+    flags["on_inputs"] = partial(check_outputs, {"--html": flags["html"]})
 
     from cuecard.evals.comparing import compare
 

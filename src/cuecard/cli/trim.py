@@ -46,12 +46,11 @@ def command(
 
     file = split_reference(agent)[0]
     outputs = {"--output": output, "--patch": patch, "--html": flags["html"]}
-    check_outputs(outputs, [file, *flags["on"]])
-
-    def check_sources(files: list[str]) -> None:
-        check_outputs(outputs, files)
-
-    job = partial(trim, agent, model=options.model, deps=options.deps, on_sources=check_sources)
+    paths = [path.resolve() for path in outputs.values() if path]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("Give --output, --patch and --html a file each.")
+    flags["on_inputs"] = partial(check_outputs, outputs)
+    job = partial(trim, agent, model=options.model, deps=options.deps)
     caveat = "The more parts are needed, the more it takes."
     found = run_and_report(job, flags, as_json=options.json, caveat=caveat)
     if not found.confirmed:
@@ -66,8 +65,8 @@ def command(
 
 def _shorter_copy(found: "Trimmed", file: str) -> str:
     own = [text for name, text in found.files.items() if os.path.samefile(name, file)]
-    if found.diff and not own:
-        raise ConfigError(f"None of the proposal's cuts is in {file} itself. See the diff.")
+    if (found.diff or found.by_hand) and not own:
+        raise ConfigError(f"None of the cuts can be made in {file} itself. See the diff.")
     if len(found.files) > 1:
         warn(f"The copy has only the cuts in {file}. For those in other files, use --patch.")
     return own[0] if own else Path(file).read_bytes().decode()

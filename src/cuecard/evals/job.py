@@ -61,6 +61,7 @@ class Settings:
     on_estimate: Callable[[Estimate], object] = lambda estimate: None  # before any call
     on_progress: Callable[[Progress], object] = lambda progress: None
     on_notice: Callable[[str], object] = lambda text: None
+    on_inputs: Callable[[list[str]], object] = lambda files: None  # as they become known
 
     def __post_init__(self) -> None:
         if isinstance(self.on, str | os.PathLike):
@@ -70,6 +71,12 @@ class Settings:
                 raise ConfigError(f"{name} must be more than 0, not {value!r}.")
         if self.cache not in ("resume", "keep", "fresh"):
             raise ConfigError(f"cache is 'resume', 'keep' or 'fresh', not {self.cache!r}.")
+
+
+def _files_of(cases: Sequence[Case]) -> set[str]:
+    files = {str(case.path) for case in cases}
+    named = {(case.path, case.scenario.dataset or case.file.dataset) for case in cases}
+    return files | {str(path.parent / dataset) for path, dataset in named if dataset}
 
 
 class Job:
@@ -85,6 +92,7 @@ class Job:
         self.versions, self.models, self.settings = versions, list(models), settings
         self.notes: list[str] = []
         self.cases = self._choose_cases()
+        settings.on_inputs([*map(str, self._files()), *_files_of(self.cases)])
         # A fixed order that is as good as random: a dataset is often sorted by its label.
         self.order = sorted(range(len(self.cases)), key=lambda i: digest(self.cases[i].key))
         self.players: list[AnyPlayer] = []

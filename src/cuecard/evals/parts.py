@@ -2,12 +2,14 @@
 
 import os
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from difflib import unified_diff
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
+import yaml
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -180,15 +182,21 @@ class Outline:
             file, lines = section.source.file, section.text.split("\n")
             if file not in originals:
                 originals[file] = _lines(_read_exactly(file))
-            if (found := _find_rows(section, gone, originals[file])) is not None:
+            now = [cuts[file].get(row, line) for row, line in enumerate(originals[file])]
+            end = _end_of_yaml(file, originals[file])
+            if section.source.line <= end:
+                found = _cut_yaml(section, gone, now[:end])
+            else:
+                found = _find_rows(section, gone, now)
+            if found is not None:
                 cuts[file] |= found
             else:
                 unplaced.append(section.source)
                 after = "".join([f"{line}\n" for row, line in enumerate(lines) if row not in gone])
                 edits[str(section.source)] = section.text + "\n", after
         for file, changed in cuts.items():
-            after = "".join([changed.get(row, line) for row, line in enumerate(originals[file])])
-            edits[file] = "".join(originals[file]), after
+            if changed:
+                edits[file] = "".join(originals[file]), _joined(originals[file], changed)
         return edits, unplaced
 
     def _split(self, written: Section) -> list[tuple[object, Block]]:
@@ -224,6 +232,59 @@ def _read_exactly(file: str) -> str:
 
 def _lines(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
+
+
+def _joined(file: list[str], changed: dict[int, str]) -> str:
+    return "".join([changed.get(row, line) for row, line in enumerate(file)])
+
+
+def _end_of_yaml(name: str, file: list[str]) -> int:
+    """How many of a file's lines are YAML: all, those of its front matter, or none."""
+    if name.lower().endswith((".yaml", ".yml", ".json")):
+        return len(file)
+    fences = [row for row, line in enumerate(file) if line.strip(_SPACE) == "---"]
+    has_front = fences[:1] == [0] and len(fences) > 1 and not name.lower().endswith(".txt")
+    return fences[1] if has_front else 0
+
+
+def _cut_yaml(section: Section, gone: set[int], file: list[str]) -> dict[int, str] | None:
+    """As `_find_rows`, if the file then parses and has lost just the words of these rows."""
+    lines = section.text.split("\n")
+    lost = Counter([word for row in gone for word in lines[row].split()])
+    whole = len(gone) == len(lines)
+    left = (whole and _without_value(section, file)) or _find_rows(section, gone, file)
+    try:
+        fits = left and _words(_joined(file, left)) + lost == _words("".join(file))
+    except yaml.YAMLError:
+        return None
+    return left if fits else None
+
+
+def _scalars(text: str) -> list[yaml.ScalarEvent]:
+    return [event for event in yaml.parse(text) if isinstance(event, yaml.ScalarEvent)]
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter([word for one in _scalars(text) for word in _unescaped(one.value).split()])
+
+
+def _without_value(section: Section, file: list[str]) -> dict[int, str] | None:
+    """Takes out a whole value, however it is quoted or wrapped, and the dash of its list item."""
+    assert isinstance(section.source, Location)
+    text, ends = "".join(file), list(accumulate(map(len, file)))
+    for one in _scalars(text):
+        assert one.start_mark and one.end_mark
+        start = one.start_mark.index
+        end = start + len(text[start : one.end_mark.index].rstrip())
+        first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
+        if (
+            first < section.source.line <= last + 1
+            and _unescaped(one.value).split() == section.text.split()
+        ):
+            before, after = text[ends[first] - len(file[first]) : start], text[end : ends[last]]
+            rest = "" if before.strip() == "-" else before.rstrip() + after
+            return dict.fromkeys(range(first, last + 1), "") | {first: rest}
+    return None
 
 
 def _find_rows(section: Section, gone: set[int], file: list[str]) -> dict[int, str] | None:
@@ -275,5 +336,6 @@ def patch(edits: dict[str, tuple[str, str]]) -> Iterator[str]:
     for file, (before, after) in edits.items():
         name = Path(os.path.relpath(file)).as_posix()
         name += "\t" * (" " in name)
-        for line in unified_diff(_lines(before), _lines(after), f"a/{name}", f"b/{name}", n=1):
+        old, new = [re.findall(r".*\n|.+", text) for text in (before, after)]  # as git sees lines
+        for line in unified_diff(old, new, f"a/{name}", f"b/{name}", n=1):
             yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -38,6 +38,7 @@ class Trimmed(Findings, frozen=True):
     name: str
     parts: list[PartResult]
     diff: str  # a patch for the files that hold the prompt
+    by_hand: str  # a diff of the text that cannot be cut line by line from its file
     files: dict[str, str]  # the proposed text of each file that changes
     tokens_before: int  # of all parts, estimated
     tokens_after: int
@@ -58,7 +59,7 @@ class Trimmed(Findings, frozen=True):
             cases = counted(self.difference.cases, "case")
             yield Text(f"The proposal changes the rate by {points(self.difference)} over {cases}.")
             yield Heading("The proposal", 2)
-            yield Code(self.diff.rstrip("\n"))
+            yield Code((self.diff + self.by_hand).rstrip("\n"))
             doubtful = ", ".join([part.source for part in dropped if part.reason])
             yield Text(
                 '"No effect seen" is not "useless": a safety rule that no case tests looks the '

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -62,14 +62,12 @@ async def trim(
     *,
     model: str | Model | None = None,
     keep: str | Sequence[str] = (),
-    on_sources: Callable[[list[str]], object] = lambda files: None,
     **settings: Any,
 ) -> Trimmed:
     """Propose a shorter prompt for an `Agent`, an agent file, or a plain .md or .txt prompt.
 
     `keep` names parts to leave alone: by words in them, by `FILE:LINE`, or by their file. No file
-    is changed. `on_sources` is told which hold the prompt, before the search begins.
-    `settings` are those of `Settings`, such as `on` and `repeat`.
+    is changed. `settings` are those of `Settings`, such as `on` and `repeat`.
     """
     label = agent.name if isinstance(agent, Agent) else os.fspath(agent)
     version = agent if isinstance(agent, Agent) else Version(label)
@@ -77,7 +75,7 @@ async def trim(
         await job.announce(_USUAL_ROUNDS * job.settings.repeat)
         trimming = _Trimming(job, label)
         first = await trimming.play_whole()
-        on_sources(trimming.outline.files)
+        job.settings.on_inputs(trimming.outline.files)
         trimmed = await trimming.search(first, [keep] if isinstance(keep, str) else keep)
         job.complete = True
         return trimmed
@@ -152,11 +150,13 @@ class _Trimming:
         after = sum([parts[number].tokens for number in kept])
         saved = cost_of(variants[0].model, Usage(input=before - after))
         edits, unplaced = self.outline.edit(kept)
-        job.notes += [
-            f"The text at {source} is not written line for line in its file, so the diff shows "
-            "it by itself. Make that edit by hand."
-            for source in unplaced
-        ]
+        in_files = {file: edit for file, edit in edits.items() if os.path.isfile(file)}
+        if unplaced:
+            places = ", ".join(map(str, unplaced))
+            job.notes.append(
+                f"Make the cuts at {places} by hand. That text cannot be cut line by line from its "
+                "file, so a patch or a copy leaves it as it is."
+            )
         if failing := sum([not any(passes) for passes in confirmation.whole.values()]):
             job.notes.append(
                 f"No part is protected by the {counted(failing, 'case')} that the prompt fails."
@@ -164,8 +164,9 @@ class _Trimming:
         return Trimmed(
             name=self.label,
             parts=parts,
-            diff="".join(patch(edits)),
-            files={file: text for file, (_, text) in edits.items() if os.path.isfile(file)},
+            diff="".join(patch(in_files)),
+            by_hand="".join(patch({k: v for k, v in edits.items() if k not in in_files})),
+            files={file: text for file, (_, text) in in_files.items()},
             tokens_before=before,
             tokens_after=after,
             saved_per_1000_calls=saved and saved * 1000,
