@@ -152,6 +152,8 @@ def test_topics_phases_and_flags(cli, write):
     assert "review.md" in prompt("--staged", "--phase", "review")["sections"][0]["source"]
     assert "No emoji." in prompt("--rules", write("style.md", "No emoji."))["text"]
     assert "manage_todo_list" in prompt("--planning")["tools"]
+    late = cli("explain", ORDERS, "--topic", "orders", "--placement", "late").stdout
+    assert "System message after the messages" in late
     assert "mean 'billing'" in cli("explain", TEAM, "--topic", "biling").stderr
 
 

@@ -408,3 +408,15 @@ async def test_a_call_that_loses_takes_back_what_a_sibling_has_stored_for_it(sto
     runner, _ = scripted(agent, [call("buy"), call("gift")], "ok", session_service=stores[0])
     await collect(runner, state={"app:credit": 100, "cart": []})
     assert (await stored(runner)).state == {"app:credit": 0, "cart": ["free item"]}
+
+
+async def test_many_updates_of_one_key_do_not_race(tmp_path):
+    seen = []
+
+    async def count(ctx):
+        await ctx.update("app:n", lambda n: seen.append(n) or n + 1, default=0)
+
+    agent, store = Agent("a", before_reasoning=count), open_store(tmp_path / "s.db")
+    runner, _ = scripted(agent, *["ok"] * 50, session_service=store)
+    await asyncio.gather(*[runner.run("Hi", session_id=str(n)) for n in range(50)])
+    assert seen == list(range(50))

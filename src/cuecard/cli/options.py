@@ -104,6 +104,11 @@ _FLAGS = {
         "--mcp-config", **_FILE, help="JSON mcpServers, in place of the agent's own."
     ),
     "prompt_server": _flag("--prompt-server", metavar="URL|COMMAND", help="Presets over MCP."),
+    "placement": _flag(
+        "--placement",
+        type=click.Choice(["auto", "leading", "late", "user"]),
+        help="The message in which changing text is sent.",
+    ),
     "cache_layout": _flag(
         "--cache-layout/--no-cache-layout",
         default=True,
@@ -158,6 +163,7 @@ class Options:
     rules: Sequence[str] = ()
     mcp_config: str | None = None
     prompt_server: str | None = None
+    placement: str | None = None
     cache_layout: bool = True
     yes: bool = False
     json: bool = False
@@ -187,6 +193,7 @@ class Options:
             "rules": self.rules and (*agent.rules, *self.rules),
             "mcp_servers": self.mcp_config,
             "prompt_server": self.prompt_server,
+            "placement": self.placement,
         }
         added = {name: value for name, value in added.items() if value}
         if agent.entry and (unusable := added.keys() & {"planning", "staged", "skills"}):

@@ -206,8 +206,9 @@ class RunContext(ToolContext):
             return value
 
         async def work(_: str) -> tuple[T, None]:
-            await session.save(refresh=True)  # `change` may refuse, and so write nothing to check
-            value = await session.atomically(apply, self._invocation.author)
+            async with session.in_line_for(key):
+                await session.save(refresh=True)  # `change` may refuse, and write nothing to check
+                value = await session.atomically(apply, self._invocation.author)
             await session.save()
             return value, None
 

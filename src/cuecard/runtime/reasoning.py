@@ -162,8 +162,8 @@ def _unique(actor: Actor, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
         return calls
     messages, wanted = actor.session.messages, {call.id for call in calls}
     taken = {m.call_id for m in messages if type(m) is ToolResult and m.call_id in wanted}
-    for message in messages[actor.run.turn.start :]:
-        taken.update([call.id for call in getattr(message, "calls", ())])
+    replies = [m for m in messages[actor.run.turn.start :] if type(m) is AssistantMessage]
+    taken |= {call.id for reply in replies for call in reply.calls}
     unique = []
     for call in calls:
         is_free = call.id and call.id not in taken

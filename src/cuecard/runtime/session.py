@@ -1,7 +1,9 @@
 """A session while one run holds it: what it has, and storing what changes."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 from zlib import crc32
 
@@ -23,8 +25,10 @@ from cuecard.runtime.migration import load_record
 from cuecard.runtime.state import SHARED, State, Transaction
 from cuecard.runtime.team import Team
 from cuecard.sessions.base import Lease, SessionKey
+from cuecard.sessions.queues import TurnQueues
 
 T = TypeVar("T")
+_updates = TurnQueues()
 
 
 def decoded(changes: Changes) -> tuple[dict[str, object], tuple[str, ...]]:
@@ -105,6 +109,19 @@ class OpenSession:
         changed, removed = decoded(transaction.changed)
         self.note(replace(by, changed=changed, removed=removed))
         return self.facts[-1]
+
+    @asynccontextmanager
+    async def in_line_for(self, name: str) -> AsyncIterator[None]:
+        """This process's updates of one key take turns. If N raced, they would cost N² saves."""
+        app, user, session = self.key
+        if not name.startswith(SHARED):
+            name = f"{session} {name}"
+        line = SessionKey(app, None if name.startswith("app:") else user, name)
+        await _updates.enter(line, math.inf)
+        try:
+            yield
+        finally:
+            _updates.leave(line)
 
     async def atomically(self, change: Callable[[Transaction], T], by: StateChange | None) -> T:
         """Call `change` on the latest state until what it wrote is stored."""

@@ -53,9 +53,10 @@ def home() -> Path:
     return user_data_path("cuecard", appauthor=False)
 
 
-def open_store(location: str | None) -> "SessionService":
+def open_store(location: str | Path | None) -> "SessionService":
     """The store that `--store` names: a SQLite file (or the default), `memory`, or PostgreSQL."""
-    scheme, is_url, _ = (location or "").partition("://")
+    location = os.fspath(location or "")
+    scheme, is_url, _ = location.partition("://")
     if location in ("memory", ":memory:"):
         from cuecard.sessions.memory import InMemorySessionService
 
@@ -64,7 +65,7 @@ def open_store(location: str | None) -> "SessionService":
         from cuecard.sessions.sqlite import SqliteSessionService
 
         return SqliteSessionService(location or None)
-    if location and scheme in ("postgresql", "postgres"):
+    if scheme in ("postgresql", "postgres"):
         from cuecard.sessions.postgres import PostgresSessionService
 
         return PostgresSessionService(location)

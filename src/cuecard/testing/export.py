@@ -107,23 +107,23 @@ async def export_scenario(
         **flags,
     )
     if turn is not None:
-        file = _as_case(file, stored, projections[0].stored, state or {})
-        return _export(file, warnings)
-    outcome = await _try(file, player)
+        case = _as_case(file, stored, projections[0].stored, state or {})
+        return _export(_as_yaml(case), warnings)
+    outcome = await _try(text := _as_yaml(file), player)
     if outcome.failure:
-        loosened = await _loosen(file, player, calls)
+        loosened = _as_yaml(await _loosen(file, player, calls))
         if (again := await _try(loosened, player)).status == "passed":
             warnings.append(f"Text that differs from run to run is written as {ANY_TEXT}.")
-            file, outcome = loosened, again
+            text, outcome = loosened, again
     if outcome.status != "passed":
         warnings.append(f"As it is, it does not pass: {_first_problem(outcome)}")
-    return _export(file, warnings)
+    return _export(text, warnings)
 
 
-def _export(file: ScenarioFile, warnings: list[str]) -> Export:
+def _export(text: str, warnings: list[str]) -> Export:
     warning = " ".join(warnings)
     comment = "".join(filter(str.isprintable, " ".join(warning.split())))
-    return Export(f"# {comment}\n{_as_yaml(file)}" if warning else _as_yaml(file), warning)
+    return Export(f"# {comment}\n{text}" if warning else text, warning)
 
 
 def _flags(
@@ -182,9 +182,9 @@ def _playable(stored: Sequence[StoredTurn], warnings: list[str]) -> Iterator[Sto
         with_person = any(route.kind == "escalate" for route in turn.facts_of(Routing))
 
 
-async def _try(file: ScenarioFile, player: Player, sent: list[CallRecord] | None = None) -> Outcome:
+async def _try(text: str, player: Player, sent: list[CallRecord] | None = None) -> Outcome:
     """Play the scenario as it will be read."""
-    (case,) = cases_of(Document(_as_yaml(file), "the scenario"), Path("export"))
+    (case,) = cases_of(Document(text, "the scenario"), Path("export"))
     replies = Scripted(player.subject)
     return await player.play(case, replies=replies, on_call=None if sent is None else sent.append)
 
@@ -201,7 +201,8 @@ def _first_problem(outcome: Outcome) -> str:
 async def _loosen(file: ScenarioFile, player: Player, calls: Sequence[CallRecord]) -> ScenarioFile:
     """If the agent is the version that it was, text that differs now is such as the time."""
     sent: list[CallRecord] = []
-    outcome = await _try(replace(file, turns=[*map(_unchecked, file.turns)]), player, sent)
+    unchecked = replace(file, turns=[*map(_unchecked, file.turns)])
+    outcome = await _try(_as_yaml(unchecked), player, sent)
     if {call.version for call in sent} != {call.version for call in calls}:
         return file
     turns = []
