@@ -114,6 +114,13 @@ async def test_guidance_can_be_held_in_front(placement, options):
     assert last.system.endswith("Be brief.\n\nIt is value-2.") and not last.late
 
 
+async def test_an_item_that_comes_and_goes_leaves_its_neighbours_in_front():
+    agent = Agent("a", POLICY, guidance=["{n}", "The customer is Ada."])
+    requests = await play(agent, {"n": ""}, {"n": "Fire."}, {"n": ""})
+    assert [request.late for request in requests] == ["", "Fire.", ""]
+    assert len({request.system for request in requests}) == 1
+
+
 async def test_late_means_from_the_first_call():
     (request,) = await play(Agent("a", "Be brief.", guidance="{n}", placement="late"), *counting(1))
     assert request.late == "value-0" and "value-0" not in request.system

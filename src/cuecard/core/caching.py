@@ -48,6 +48,6 @@ class Reuse(Struct, frozen=True):
     shared: int | None = None  # how much of that message all sessions have in common; None: all
     # How many assistant messages the agent's last request had. None: its cache is of no use now.
     replies: int | None = None
-    # The seconds between the session's latest calls, or None where the leading message changed.
+    # The seconds between the session's latest calls, or None where text that leads changed.
     waits: tuple[float | None, ...] = ()
     pauses: tuple[float, ...] = ()  # its latest waits that were long enough to lose a cache

@@ -139,7 +139,11 @@ def arrange(
         keys[place].append(key)
 
     leading, in_message, late = keys["leading"][::-1], keys["user"][::-1], keys["late"][::-1]
-    kept = tuple(leading) == last.leading and all(traces[k].changed < last.calls for k in leading)
+    # If sections only moved, the leading message is new, but as likely to last as a kept one.
+    steady = traces.keys() >= {*last.leading} and all(
+        traces[key].changed < last.calls for key in leading
+    )
+    kept = steady and tuple(leading) == last.leading
     order = leading + in_message + late
     prompt = replace(
         prompt,
@@ -150,7 +154,7 @@ def arrange(
     waits, pauses = last.waits, last.pauses
     if last.calls:
         wait = round(now - last.time, 1)
-        waits = (*waits, wait if kept else None)[-WAITS:]
+        waits = (*waits, wait if steady else None)[-WAITS:]
         if kept and wait > SHORTEST_LIFETIME:
             pauses = (*pauses, wait)[-PAUSES:]
     replies = [*map(type, messages)].count(AssistantMessage)
@@ -180,8 +184,10 @@ def _by_key(sections: Sequence[Section]) -> dict[str, Section]:
     repeats: dict[str, int] = {}
     for section in sections:
         if (key := section.__dict__.get("key")) is None:
-            name = f"{section.name} {section.source}".encode(errors="replace")
-            key = section.__dict__["key"] = f"{crc32(name):x}"
+            name = f"{section.name} {section.source}"
+            if section.name == "guidance":  # items can share a line, and a blank one is left out
+                name += "".join([insert.name for insert in section.inserts])
+            key = section.__dict__["key"] = f"{crc32(name.encode(errors='replace')):x}"
         keyed[f"{key}.{repeats[key]}" if key in keyed else key] = section
         repeats[key] = repeats.get(key, 0) + 1
     return keyed
