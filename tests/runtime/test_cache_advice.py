@@ -159,3 +159,73 @@ def test_advice_from_a_template_alone(text, expected):
     assert [
         (a.cause, a.name, a.source.line) for a in advise_template(template.unfilled)
     ] == expected
+
+
+def test_advice_on_a_clock_does_not_promise_that_guidance_is_enough():
+    (advice,) = advise_template(Template(POLICY + "At {now}.").unfilled)
+    assert "`guidance`" in advice.edit and 'placement="user"' in advice.edit
+
+
+async def test_a_function_that_joins_a_customer_to_fixed_text_is_named():
+    def prompt(ctx):
+        return f"{POLICY}For {ctx.state['who']}."
+
+    program = Program(Agent("a", prompt))
+    for who in "abcdef":
+        await program.run(who, who=who)
+    (advice,) = await program.advice("f")
+    assert (advice.cause, advice.name) == ("differs", "prompt()") and len(program.notices) == 1
+    assert advice.tokens == pytest.approx(len(POLICY) / 4, rel=0.02)
+
+
+async def test_sessions_that_are_far_apart_lose_nothing_to_each_other(monkeypatch):
+    program = Program(Agent("a", "For {who}.\n" + POLICY))
+    for hour, who in enumerate("abcdef"):
+        monkeypatch.setattr("time.time", lambda now=1e9 + 3600 * hour: now)
+        await program.run(who, who=who)
+    (advice,) = await program.advice("f")
+    assert (advice.cause, advice.tokens, program.notices) == ("differs", 0, [])
+
+
+async def test_fixed_text_is_not_sent_after_the_conversation():
+    program = Program(Agent("a", guidance=POLICY + "At {now}."))
+    for minute in range(2):
+        await program.run(now=minute)
+    (advice,) = await program.advice()
+    assert advice.edit.startswith("Move the fixed text of this guidance to the instruction.")
+
+
+@pytest.mark.parametrize(("period", "pays"), [(1, True), (4, False)])
+async def test_no_edit_is_given_that_would_cost_more_than_it_saves(period, pays):
+    program = Program(Agent("a", POLICY, guidance="{document}"))
+    for number in range(20):
+        await program.run(document=str(number // period) * 8000)
+    (advice,) = await program.advice()
+    assert advice.tokens > 20_000 and bool(advice.edit) == bool(program.notices) == pays
+
+
+async def test_a_model_that_obeys_a_late_message_is_not_sent_to_the_user_s():
+    program = Program(Agent("a", POLICY, guidance="{now}", placement="leading"), late_system=True)
+    for minute in range(2):
+        await program.run(now=minute)
+    assert 'placement="late"' in (await program.advice())[0].edit
+
+
+async def test_one_off_text_is_not_blamed_alone_where_other_such_text_may_have_changed():
+    program = Program(Agent("a", POLICY + "PIN {temp:pin}"))
+    for suffix in ("One.", "Two."):
+        await program.run(suffix=suffix, **{"temp:pin": "1"})
+    assert (await program.advice())[0].problem.startswith("{temp:pin} or the suffix changed")
+
+
+def test_a_cache_that_is_off_is_not_missed():
+    off = replace(FIRST.prompt, settings={"cache": "off"})
+    assert advise([replace(FIRST, prompt=off), replace(MISSED, prompt=off, time=600)]) == []
+
+
+@pytest.mark.parametrize("items", [["{now}", "{who}"], ["{who}", "{now}"]])
+async def test_an_item_that_moves_is_not_taken_for_its_neighbour(items):
+    program = Program(Agent("a", POLICY, guidance=items), late_system=True)
+    for minute in range(3):
+        await program.run(now=minute, who="Ada")
+    assert [(a.cause, a.calls, a.edit) for a in await program.advice()] == [("moved", (2,), "")]

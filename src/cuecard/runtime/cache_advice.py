@@ -4,6 +4,7 @@ It works from the records of calls, so it serves a stored session and a running 
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING, Any, Literal
@@ -69,11 +70,16 @@ class _Miss(Struct, frozen=True):
     advice: Advice
     call: CallRecord
     section: Section | None = None  # that holds the text at fault
+    resent: int = 0  # tokens that the edit would have billed in full on every call
 
     @property
     def key(self) -> tuple[object, ...]:
         advice = self.advice
         return advice.cause, advice.name, advice.source, advice.edit, self.call.prompt.agent
+
+    def edit_pays(self, wasted: int, calls: Counter[str]) -> bool:
+        """Whether the edit costs less than `wasted`, over so many `calls` of each agent."""
+        return not self.resent or self.resent * calls[self.call.prompt.agent] < wasted
 
 
 def advise(calls: Sequence[CallRecord], others: Sequence[CallRecord] = ()) -> list[Advice]:
@@ -81,9 +87,11 @@ def advise(calls: Sequence[CallRecord], others: Sequence[CallRecord] = ()) -> li
     found: dict[tuple[object, ...], list[_Miss]] = {}
     latest: dict[_Slot, CallRecord] = {}
     speaker: dict[str, CallRecord] = {}  # the latest call of each branch
+    counts: Counter[str] = Counter()
     for number, call in enumerate(calls, 1):
-        if call.error:
+        if not _could_be_cached(call):
             continue
+        counts[call.prompt.agent] += 1
         if last := latest.get(_slot(call)):
             misses = list(_within_session(last, call))
         else:
@@ -92,7 +100,8 @@ def advise(calls: Sequence[CallRecord], others: Sequence[CallRecord] = ()) -> li
             numbered = replace(miss, advice=replace(miss.advice, calls=(number,)))
             found.setdefault(miss.key, []).append(numbered)
         latest[_slot(call)] = speaker[call.branch] = call
-    return sorted(map(_summed, found.values()), key=lambda advice: -advice.tokens)
+    summed = [_summed(misses, counts) for misses in found.values()]
+    return sorted(summed, key=lambda advice: -advice.tokens)
 
 
 async def advise_stored(
@@ -116,9 +125,11 @@ def advise_template(instruction: Section, changing: Collection[str] = ()) -> lis
     found: dict[str, Advice] = {}
     for insert in instruction.inserts:
         name, rest = insert.name, estimate_tokens(instruction.text[insert.end :])
+        edit = _move(instruction, name)
         if name in changing or name.startswith("{temp:") or _CLOCK.search(name):
             cause: Cause = "changed"
             problem = f"Whenever {name} changes, the whole conversation misses the cache."
+            edit += ' Unless the model obeys a late system message, also set placement="user".'
         elif rest >= WORTH_SHARING and not name.startswith("{app:"):
             cause = "differs"
             problem = (
@@ -127,9 +138,7 @@ def advise_template(instruction: Section, changing: Collection[str] = ()) -> lis
             )
         else:
             continue
-        found.setdefault(
-            name, Advice(cause, problem, _move(instruction, name), name, insert.source)
-        )
+        found.setdefault(name, Advice(cause, problem, edit, name, insert.source))
     return list(found.values())
 
 
@@ -140,13 +149,15 @@ class WasteWatcher:
         self._latest: dict[tuple[object, _Slot], CallRecord] = {}
         self._first: dict[tuple[str, str], CallRecord] = {}  # of the newest session
         self._misses: dict[tuple[object, ...], Advice] = {}
+        self._calls: Counter[str] = Counter()  # of each agent
         self._told: set[str] = set()
 
     def observe(self, session: object, call: CallRecord) -> str | None:
         """Take in a call as it is stored. Gives the notice, if this is the time for it."""
         agent = call.prompt.agent
-        if call.error or agent in self._told:
+        if agent in self._told or not _could_be_cached(call):
             return None
+        self._calls[agent] += 1
         last = self._latest.pop((session, _slot(call)), None)
         self._latest[session, _slot(call)] = call
         if len(self._latest) > WATCHED_SESSIONS:
@@ -163,9 +174,10 @@ class WasteWatcher:
                 total = self._misses.get(miss.key) or replace(miss.advice, tokens=0)
                 tokens, calls = total.tokens + miss.advice.tokens, (*total.calls, 0)
                 total = self._misses[miss.key] = replace(total, tokens=tokens, calls=calls)
-                if tokens >= WORTH_A_NOTICE and len(calls) > 1:
+                is_real = tokens >= WORTH_A_NOTICE and len(calls) > 1
+                if is_real and miss.edit_pays(tokens, self._calls):
                     self._told.add(agent)
-                    return str(_summed([replace(miss, advice=total)]))
+                    return str(_summed([replace(miss, advice=total)], self._calls))
         return None
 
 
@@ -173,8 +185,15 @@ def _slot(call: CallRecord) -> _Slot:
     return call.prompt.agent, call.prompt.phase, call.branch
 
 
-def _summed(misses: list[_Miss]) -> Advice:
+def _could_be_cached(call: CallRecord) -> bool:
+    """A model that promises no lifetime caches by itself, whatever the setting."""
+    is_off = call.prompt.settings.get("cache") == "off" and cache_rules(call.model).lifetime
+    return not (call.error or is_off)
+
+
+def _summed(misses: list[_Miss], calls: Counter[str]) -> Advice:
     first, section = misses[0].advice, misses[0].section
+    tokens = sum([miss.advice.tokens for miss in misses])
     if section:
         from cuecard.prompt.literals import located
 
@@ -185,7 +204,8 @@ def _summed(misses: list[_Miss]) -> Advice:
     return replace(
         first,
         calls=tuple([number for miss in misses for number in miss.advice.calls]),
-        tokens=sum([miss.advice.tokens for miss in misses]),
+        edit=first.edit if misses[0].edit_pays(tokens, calls) else "",
+        tokens=tokens,
         cost=None if None in costs else sum(filter(None, costs)),
     )
 
@@ -281,21 +301,20 @@ def _rewrite(last: CallRecord, call: CallRecord) -> _Miss:
     """Why the leading message is not the one that `last` sent."""
     led, leads = _placed(last, "leading"), _placed(call, "leading")
     old, new = next(_differing(led, leads), (None, None))
-    if old and new and _same(old, new):
+    if old and new and _same(old, new) and not _gained(new, led, leads):
         inserts = _changed_inserts(old, new)
         if not inserts and new.moves == "never":
             row = next(_differing_rows(old.text, new.text))
             problem = f"The text of the {new.name} changed, ahead of the whole conversation."
             return _Miss(Advice("changed", problem, "", new.name, new.source_at(row)), call)
-        return _changed(call, new, inserts)
-    if not (section := new if new and not any(_same(new, s) for s in led) else old):
+        return _changed(call, new, inserts, old)
+    if not (section := new if new and _gained(new, led, leads) > 0 else old):
         return _one_off(call, leads)
-    elsewhere = [s for c in (last, call) for s in _placed(c, "late") if _same(s, section)]
-    if elsewhere:
+    if _gained(section, _placed(last, "late"), _placed(call, "late")):
         way = "back to the front" if section is new else "after the history"
         problem = f"The {section.name} moved {way}, where it now costs less."
         return _Miss(Advice("moved", problem, "", section.name, section.source), call)
-    return _changed(call, section, [], "came or went")
+    return _changed(call, section, [], how="came or went")
 
 
 def _differing(
@@ -314,6 +333,11 @@ def _same(old: Section, new: Section) -> bool:
     return old.name == new.name and (old.source == new.source or not comparable)
 
 
+def _gained(section: Section, old: Sequence[Section], new: Sequence[Section]) -> int:
+    """How many more like it are in `new`. The items of one list have one name and one line."""
+    return sum([_same(section, s) for s in new]) - sum([_same(section, s) for s in old])
+
+
 def _changed_inserts(old: Section, new: Section) -> list[Insert]:
     return [
         b
@@ -323,35 +347,61 @@ def _changed_inserts(old: Section, new: Section) -> list[Insert]:
 
 
 def _one_off(call: CallRecord, leads: list[Section]) -> _Miss:
-    """The stored texts are the same, so what changed is text that is not stored."""
-    for section in leads:
-        if inserts := [insert for insert in section.inserts if insert.name.startswith("{temp:")]:
-            return _changed(call, section, inserts)
-    for section in leads:
-        if "not stored]" in section.text:
-            return _changed(call, section, [])
-    return _Miss(Advice("changed", "The leading message changed."), call)
+    """The stored texts are the same, so any text that is not stored may be what changed."""
+    suspects = [
+        (section, [insert for insert in section.inserts if insert.name.startswith("{temp:")])
+        for section in leads
+        if "not stored]" in section.text
+    ]
+    if not suspects:
+        return _Miss(Advice("changed", "The leading message changed."), call)
+    miss = _changed(call, *suspects[0])
+    names = " or ".join([name for suspect in suspects for name in _names(*suspect)])
+    return replace(miss, advice=replace(miss.advice, problem=_problem(names, "changed")))
+
+
+def _names(section: Section, inserts: list[Insert]) -> list[str]:
+    return list(dict.fromkeys([insert.name for insert in inserts])) or [f"the {section.name}"]
+
+
+def _problem(names: str, how: str) -> str:
+    subject = "T" + names[1:] if names.startswith("the ") else names
+    return f"{subject} {how} in the leading message, ahead of the conversation."
 
 
 def _changed(
-    call: CallRecord, section: Section, inserts: list[Insert], how: str = "changed"
+    call: CallRecord,
+    section: Section,
+    inserts: list[Insert],
+    old: Section | None = None,
+    how: str = "changed",
 ) -> _Miss:
-    names = list(dict.fromkeys([insert.name for insert in inserts])) or [f"The {section.name}"]
-    problem = f"{' and '.join(names)} {how} in the leading message, ahead of the conversation."
+    names = " and ".join(_names(section, inserts))
+    has_block = any(s.name == "placement" for s in call.prompt.sections)
+    can_move = has_block or _takes_late(call)
+    also = "" if can_move else f' On {call.model}, also set placement="user".'
+    edit, resent = "", 0
     if section.name == "suffix":
-        edit = "" if _takes_late(call) else 'Put its text in `guidance`, with placement="user".'
+        if not _takes_late(call):
+            edit = f"Give its text to `guidance` as a `temp:` value, which is not stored.{also}"
     elif section.moves == "never":
-        edit = _move(section, " and ".join(names)) if inserts else ""
-        if edit and not _takes_late(call) and not _is_script(section):
-            edit += f' On {call.model}, also set placement="user".'
+        edit = (_move(section, names) + also * (not _is_script(section))) * bool(inserts)
     elif _is_script(section):
         edit = "Use a model that obeys a system message after the conversation." * bool(inserts)
-    elif section.moves == "anywhere":
-        edit = 'Set placement="user" to send it after the conversation.'
+    elif section.name == "guidance" and old and _common([old], [section], 0) >= WORTH_SHARING:
+        edit = f"Move the fixed text of this guidance to the instruction.{also}"
     else:
-        edit = 'Set placement="late", if the model obeys a system message after the conversation.'
-    name, source = (names[0], inserts[0].source) if inserts else (section.name, section.source)
-    return _Miss(Advice("changed", problem, edit, name, source), call, section)
+        resent = section.tokens
+        if _takes_late(call):
+            edit = 'Set placement="late" to send it after the conversation.'
+        elif section.moves == "anywhere":
+            edit = 'Set placement="user" to send it after the conversation.'
+        else:
+            edit = 'Set placement="late", if the model obeys a late system message.'
+    name, source = (
+        (inserts[0].name, inserts[0].source) if inserts else (section.name, section.source)
+    )
+    return _Miss(Advice("changed", _problem(names, how), edit, name, source), call, section, resent)
 
 
 def _takes_late(call: CallRecord) -> bool:
@@ -381,29 +431,39 @@ def _between(others: Sequence[CallRecord], call: CallRecord) -> Iterator[_Miss]:
         old, new = next(_differing(led, leads), (None, None)) if alike else (None, None)
         if not (old and new and _same(old, new) and (inserts := _changed_inserts(old, new))):
             continue
-        later = leads[leads.index(new) + 1 :]
+        name, source = inserts[0].name, inserts[0].source
+        ours, theirs = leads[leads.index(new) :], led[led.index(old) :]
+        is_placeholder = name.startswith("{")  # or else a function, with fixed text of its own
+        size = sum([s.tokens for s in ours[1:]]) + estimate_tokens(
+            new.text[inserts[0].end if is_placeholder else 0 :]
+        )
         if (
-            estimate_tokens(new.text[inserts[0].end :]) + sum([s.tokens for s in later])
-            < WORTH_SHARING
+            size < WORTH_SHARING
+            or (tokens := _common(theirs, ours, inserts[0].start)) < WORTH_SHARING
         ):
             continue
-        theirs = set(_passages(old, 0, led[led.index(old) + 1 :]))
-        ours = _passages(new, inserts[0].start, later)
-        tokens = estimate_tokens("\n".join([text for text in ours if text in theirs]))
-        if tokens >= WORTH_SHARING and call.usage.cache_read < _size(call) - tokens // 2:
-            name, source = inserts[0].name, inserts[0].source
-            problem = f"{name} differs between sessions, ahead of text that they share."
+        if call.usage.cache_read < _size(call) - tokens // 2:
+            where = "ahead of" if is_placeholder else "and is cached as one with"
+            problem = f"{name} differs between sessions, {where} text that they share."
             edit = _move(new, name)
             if new.moves != "never" and not _is_script(new):
-                edit = "Move the fixed text that follows it to the instruction."
+                edit = "Move the text that they share to the instruction."
+            # Sessions that are further apart than the cache lives had nothing to lose.
+            tokens *= not 0 < cache_rules(call.model).lifetime < abs(call.time - other.time)
             yield _Miss(Advice("differs", problem, edit, name, source, tokens=tokens), call, new)
             return
 
 
-def _passages(first: Section, start: int, rest: Sequence[Section]) -> Iterator[str]:
-    """The lines of the sections from `start` in the first one on, cut at each insert."""
-    for section in (first, *rest):
+def _common(theirs: Sequence[Section], ours: Sequence[Section], start: int) -> int:
+    """The tokens of `ours`, from `start` in the first of them on, that are in `theirs` too."""
+    known = set(_passages(theirs, 0))
+    return estimate_tokens("\n".join([text for text in _passages(ours, start) if text in known]))
+
+
+def _passages(sections: Sequence[Section], start: int) -> Iterator[str]:
+    """Their lines from `start` in the first one on, cut at each insert."""
+    for section in sections:
         edges = [at for insert in section.inserts for at in (insert.start, insert.end)]
         for begin, end in pairwise([0, *edges, len(section.text)]):
-            if section is not first or begin >= start:
+            if section is not sections[0] or begin >= start:
                 yield from section.text[begin:end].split("\n")
