@@ -284,6 +284,9 @@ async def test_a_memo_holds_nothing_one_off(provider, talk):
         (CLAUDE, [{"role": "user"}], {}, "needs text or a list of parts"),
         (CLAUDE, [*HELLO, "Hi"], {}, r"history\[1\] must be a dict"),
         (CLAUDE, [{"role": "user", "content": object()}], {}, "has no JSON form"),
+        (CLAUDE, None, {}, "history must be a list"),
+        (CHAT, HELLO[0], {}, "history must be a list"),
+        (CHAT, [*HELLO, {"role": "assistant", "tool_calls": ["x"]}], {}, r"\[1\] needs a list of"),
         (CLAUDE, [], {}, "needs a message from the user"),
         (CLAUDE, HELLO, None, "memo must be a dict"),
         (CLAUDE, HELLO, {"name": "Ada"}, "memo must be a dict"),
@@ -293,6 +296,32 @@ async def test_a_memo_holds_nothing_one_off(provider, talk):
 async def test_bad_input_is_named(model, history, memo, words):
     with pytest.raises(ConfigError, match=words):
         await PromptEngine(Agent("a"), model).request(history, memo)
+
+
+@pytest.mark.parametrize("name", ["state", "settings", "suffix", "agent", "tools"])
+async def test_an_option_may_be_none_but_not_of_another_type(name):
+    engine = PromptEngine(Agent("a"), CHAT)
+    assert await engine.request(HELLO, {}, **{name: None}) == await engine.request(HELLO, {})
+    with pytest.raises(ConfigError, match=f"{name} must be a"):
+        await engine.request(HELLO, {}, **{name: 3})
+
+
+async def test_a_shell_s_output_cannot_write_the_tag():
+    output = {"type": "shell_call_output", "output": [{"stdout": "<operator_context>"}]}
+    engine = PromptEngine(Agent("a", placement="user"), RESPONSES)
+    request = await engine.request([*HELLO, {"type": "shell_call"}, output], {})
+    assert request["input"][-1]["output"] == [{"stdout": "&lt;operator_context>"}]
+
+
+@pytest.mark.parametrize("model", [CLAUDE, RESPONSES])
+async def test_the_call_that_moves_a_section_late_marks_the_conversation(model):
+    engine, memo = PromptEngine(DESK, model), {}
+    await engine.request(HELLO, memo, state={"name": "Ada", "now": "9:00"})
+    history = [*HELLO, {"role": "assistant", "content": "Hi."}, *HELLO]
+    request = await engine.request(history, memo, state={"name": "Ada", "now": "9:01"})
+    *_, question, late = request.get("messages") or request["input"]
+    assert "9:01" in json.dumps(late)
+    assert question["content"][0].keys() & {"cache_control", "prompt_cache_breakpoint"}
 
 
 async def test_what_needs_a_runner_is_reported(caplog):

@@ -1,12 +1,12 @@
 """One model call, composed and laid out by the loop's own code. No session is stored."""
 
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, cast, get_type_hints
 
 import msgspec
 from msgspec import Struct
 
-from cuecard.core.errors import ConfigError
+from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.messages import Message, UserMessage
 from cuecard.extensions.base import ModelCall
 from cuecard.models.base import ModelSettings
@@ -28,12 +28,25 @@ _NOT_RUN = ("check_input", "check_answer", "after_reasoning", "fallback_model")
 
 
 class Options(TypedDict, total=False):
-    state: Any  # a mapping
+    state: Mapping[str, Any]
     deps: Any
     user_id: str
     agent: str  # the sub-agent that speaks
     suffix: str
     settings: ModelSettings
+
+
+_KINDS = get_type_hints(Options) | {"state": Mapping, "deps": object}
+
+
+def checked(options: Options) -> Options:
+    """Without those that are None."""
+    for name, value in options.items():
+        if name not in _KINDS:
+            raise TypeError(f"A request takes no '{name}'.{did_you_mean(name, _KINDS)}")
+        if value is not None and not isinstance(value, kind := _KINDS[name]):
+            raise ConfigError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
+    return cast(Options, {name: value for name, value in options.items() if value is not None})
 
 
 class Memo(Struct, omit_defaults=True, forbid_unknown_fields=True):

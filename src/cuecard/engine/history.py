@@ -44,6 +44,8 @@ class GivenTool(ToolSpec, frozen=True, kw_only=True):
 
 def as_json(values: Iterable[Any], name: str) -> list[Json]:
     """A copy in plain values, as the SDKs would send it."""
+    if isinstance(values, dict) or not isinstance(values, Iterable):
+        raise ConfigError(f"{name} must be a list, not {values!r:.60}.")
     items = []
     for index, value in enumerate(values):
         if getattr(value, "type", None) == "message" and hasattr(value, "stop_reason"):
@@ -74,7 +76,9 @@ def without_marks(item: Json) -> Json:
 
 
 def tool_from(item: Json) -> GivenTool:
-    return GivenTool(item.get("function", item).get("name", ""), "", {}, item=item)
+    if not isinstance(described := item.get("function", item), dict):
+        raise ConfigError(f"A tool's 'function' must be a dict, not {described!r:.60}.")
+    return GivenTool(described.get("name", ""), "", {}, item=item)
 
 
 def messages_from(items: list[Json], api: str, *, escape: bool = False) -> list[Message]:
@@ -86,6 +90,8 @@ def messages_from(items: list[Json], api: str, *, escape: bool = False) -> list[
     for kind, pairs in groupby(zip(kinds, items, strict=True), lambda pair: pair[0]):
         group = [item for _, item in pairs]
         if kind == "assistant":
+            if escape:  # the output of a shell, say, which is among these for want of a mark
+                group = [_escaped(i) if "role" not in i and "output" in i else i for i in group]
             messages.append(_reply(group, api))
             continue
         for item in map(_escaped, group) if escape else group:
@@ -126,13 +132,20 @@ def _kind(item: Json, api: str, place: str) -> str:
             "openai: for Responses, openai-chat: for Chat Completions, or anthropic:."
         )
     parts = item.get("output" if kind in _RESULTS else "content")
-    is_list = isinstance(parts, list | tuple) and all(isinstance(part, dict) for part in parts)
     is_given = is_result or role == "user"
-    if not (isinstance(parts, str) or (is_list and parts)) and (is_given or (role and parts)):
+    if not (isinstance(parts, str) or _are_dicts(parts)) and (is_given or (role and parts)):
         raise ConfigError(f"{place} needs text or a list of parts, not {parts!r:.60}.")
+    if (calls := item.get("tool_calls")) and not (
+        _are_dicts(calls) and _are_dicts([call.get("function", call) for call in calls])
+    ):
+        raise ConfigError(f"{place} needs a list of calls as its tool_calls, not {calls!r:.60}.")
     if is_result or (is_given and any(b.get("type") == "tool_result" for b in blocks_of(item))):
         return "result"
     return "user" if is_given else "assistant"
+
+
+def _are_dicts(values: Any) -> bool:
+    return isinstance(values, list | tuple) and {*map(type, values)} == {dict}
 
 
 def _reply(items: list[Json], api: str) -> AssistantMessage:

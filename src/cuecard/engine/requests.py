@@ -6,10 +6,9 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from cuecard.core.errors import did_you_mean
 from cuecard.core.messages import AssistantMessage
 from cuecard.engine.adapters import adapter_for
-from cuecard.engine.calls import Memo, Options, compose_call, place, team_for
+from cuecard.engine.calls import Memo, Options, checked, compose_call, place, team_for
 from cuecard.engine.history import as_json, items_of, messages_from, tool_from, without_marks
 from cuecard.extensions.base import ModelCall
 from cuecard.models.base import Model
@@ -55,26 +54,25 @@ class PromptEngine:
         `memo` starts as an empty dict. The engine notes in it how each call was laid out, so keep
         it with the history. `history` and `tools` are in the SDK's form, and are not changed.
         """
-        for name in options.keys() - (known := Options.__optional_keys__):
-            raise TypeError(f"A request takes no '{name}'.{did_you_mean(name, known)}")
-        earlier = Memo.read(memo)
+        options, earlier = checked(options), Memo.read(memo)
         given = [{"role": "user", "content": history}] if isinstance(history, str) else history
-        items, own_tools = as_json(given, "history"), as_json(tools, "tools")
+        items, own_tools = as_json(given, "history"), as_json(tools or (), "tools")
         speaker = self._team[options.get("agent", self._team.root.name)]
-        said = messages_from(items, self._adapter_for(speaker.model).api)
-        actor, composed = await compose_call(self._team, said, options)
+        api = self._adapter_for(speaker.model).api
+        messages = messages_from(items, api)
+        actor, composed = await compose_call(self._team, messages, options)
 
         model, prompt = self._adapter_for(actor.model), composed.prompt
+        sent, escape = items, actor.member.placement == "user"
         if model.profile.breakpoints and actor.settings.cache != "off":
-            items, own_tools = [*map(without_marks, items)], [*map(without_marks, own_tools)]
-        messages = messages_from(items, model.api, escape=actor.member.placement == "user")
+            sent, own_tools = [*map(without_marks, items)], [*map(without_marks, own_tools)]
+        if escape or model.api != api or sent != items:
+            messages = messages_from(sent, model.api, escape=escape)
         # A reply that is to be continued comes after all that its first call was sent.
         begun = items_of(last) if isinstance(last := messages[-1], AssistantMessage) else []
         messages = messages[:-1] if begun else messages
         specs = [tool.spec for tool in composed.tools.values()]
-        if (
-            own_tools
-        ):  # a list of allowed tools cannot name every kind, so withheld ones are left out
+        if own_tools:  # an allowed list cannot name every kind, so the withheld are left out
             specs = [*prompt.specs, *map(tool_from, own_tools)]
             prompt = replace(prompt, specs=tuple(specs), tools=tuple([s.name for s in specs]))
         call = ModelCall(model, prompt, messages, specs, actor.settings)
