@@ -135,3 +135,9 @@ async def test_each_call_has_its_own_reply_and_a_failed_try_spares_the_others():
 @pytest.mark.parametrize("text", [">" * 5000 + " deep", "*" * 3000 + "deep" + "*" * 3000, "[a]: b"])
 def test_markdown_loses_no_text(text):
     assert tree_of(text) == [["p", {}, text]]
+
+
+async def test_the_page_can_tell_that_a_call_used_the_agent_as_it_is(owner):
+    await owner.turn("s", "Hello")
+    [call] = await owner.get("/sessions/s/calls")
+    assert call["version"] == (await owner.get("/agent"))["prompt_version"] != ""

@@ -49,6 +49,7 @@ async def get_agent(source: Reloader, visit: Visit) -> Json:
         "name": runner.agent.name,
         "file": source.file,
         "version": source.version,
+        "prompt_version": runner.version,
         "problems": source.problems,
         "warnings": source.warnings,
         "topics": [

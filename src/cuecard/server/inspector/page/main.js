@@ -168,7 +168,10 @@ async function poll() {
   if (agent.version !== before.version) {
     session.edited = agent.version > before.version; // or else the server was started again
     if (!agent.topics.some(({ name }) => name === session.shown.topic)) delete session.shown.topic;
-    await session.showEffects().catch(() => {});
+    // Whoever edits and sends at once wants to see that turn, and not a preview.
+    const latest = session.started.at(-1) ?? session.calls.at(-1);
+    const isInUse = session.live || latest?.version === agent.prompt_version;
+    await (isInUse ? session.readPreview() : session.showEffects()).catch(() => {});
   }
   await session.refresh().catch(() => {}); // the status line says when the server is gone
   drawSoon();
