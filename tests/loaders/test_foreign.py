@@ -1,5 +1,7 @@
 """The agent files of Claude Code, ADK and PraisonAI."""
 
+import json
+
 import pytest
 
 from cuecard import Runner, load_agent
@@ -181,3 +183,43 @@ def test_a_plugins_agent_and_other_spellings(write):
     )
     assert [each.name for each in agent.tools] == ["read_file", "search"]
     assert agent.model.startswith("anthropic:claude-opus")
+
+
+def test_a_json_schema_under_adks_key_is_a_misspelt_key(write):
+    [error] = said(write("a.yaml", "instruction: Hi\noutput_schema: {type: object}"), "error")
+    assert "Did you mean 'output_type'" in error and "ADK" not in error
+
+
+def misshapen(value):
+    """Copies of it, each with one part in another shape."""
+    yield from ("x", [["x"]], {"x": {"y": []}})
+    if isinstance(value, dict):
+        yield from (value | {key: new} for key in value for new in misshapen(value[key]))
+    elif isinstance(value, list):
+        yield from ([new] for new in misshapen(value[0]))
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {
+            "agent_class": "LlmAgent",
+            "static_instruction": "Hi",
+            "output_schema": {"name": "tools.Out"},
+            "generate_content_config": {"temperature": 1},
+            "disallow_transfer_to_peers": False,
+            "sub_agents": [{"config_path": "b.yaml"}],
+            "tools": [{"name": "McpToolset", "args": {"stdio_server_params": {"command": "x"}}}],
+        },
+        {
+            "variables": {"a": "b"},
+            "roles": {"r": {"role": "R", "llm": {"model": "gpt-4o"}, "tools": ["find"]}},
+            "steps": [{"name": "s", "agent": "r", "action": "Go"}],
+        },
+    ],
+)
+def test_a_value_of_the_wrong_shape_gets_a_plain_message(write, whole):
+    write("tools.py", "class Out: ...\ndef find(): ...")
+    for each in misshapen(whole):
+        found = check_file(write("a.yaml", json.dumps(each))).diagnostics
+        assert not [d for d in found if "Node(" in d.message or len(d.message) > 700], each

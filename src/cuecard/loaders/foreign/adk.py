@@ -44,7 +44,8 @@ _SETTINGS = {"temperature": "temperature", "topp": "top_p", "seed": "seed"} | {
 
 def recognises(root: Node, path: Path) -> bool:
     return (
-        not root.keys.keys().isdisjoint({*_TRANSLATED, *_INSTEAD})
+        not root.keys.keys().isdisjoint({*_TRANSLATED, *_INSTEAD} - {"output_schema"})
+        or bool(root.get("output_schema") and root["output_schema"].get("name"))
         or any(each.get("config_path") or each.get("code") for each in items_at(root, "sub_agents"))
         or any(each.get("name") and not each.get("function") for each in _tools_of_adk(root))
         or (path.stem.lower() == "root_agent" and text_at(root, "model").startswith("gemini-"))
@@ -168,7 +169,10 @@ def _server(arguments: Node) -> Node | None:
 
 def _reference(node: Node, path: Path) -> Node | None:
     """`package.module.name` as file.py:name. ADK imports from the folder above its agent's."""
-    module, _, name = str(node.value).rpartition(".")
+    if not isinstance(node.value, str):
+        node.error("Expected 'name: package.module.Name'. A JSON Schema goes under 'output_type'.")
+        return None
+    module, _, name = node.value.rpartition(".")
     for folder in list(path.absolute().parents)[:4] if module else ():
         base = os.path.join(folder, *module.split("."))
         for file in (f"{base}.py", os.path.join(base, "__init__.py")):

@@ -125,7 +125,9 @@ def _role(name: str, role: Node, path: Path, known: set[str]) -> dict[str, Any]:
     model = (role.get("llm") or role)["model"]
     tools = []
     for item in items_at(role, "tools"):
-        if item.value and (path.parent / "tools.py").is_file():
+        if not isinstance(item.value, str):
+            item.error("Expected the name of a function in a tools.py beside this file.")
+        elif item.value and (path.parent / "tools.py").is_file():
             tools.append(item.like(f"tools.py:{item.value}"))
         elif item.value:
             item.error(f"This tool is {PRODUCT}'s own. Define it in a tools.py beside this file.")
