@@ -67,8 +67,8 @@ async def test_the_answer_reads_the_result_and_nothing_of_the_lists():
 @pytest.mark.parametrize("invented", ["A-1001", "unknown", "", "7"])
 async def test_an_invented_value_is_not_used_and_the_next_message_can_bring_it(invented):
     desk = Desk([{"order": invented}], [{"order": "B-42"}])
-    assert await desk.say("find my parcel") == []
-    assert desk.client.answered[0].messages[-1].text == f"{menu.LACKING} order"
+    assert await desk.runner.run("find my parcel", session_id="s") == "Please tell me the order."
+    assert desk.found == []
     assert await desk.say("it is b-42", "thanks") == ["B-42"]
 
 

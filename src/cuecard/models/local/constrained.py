@@ -39,7 +39,7 @@ class Decision:
 
     def __init__(self, client: EngineClient, request: Request) -> None:
         self._client, self._request, self._usage = client, request, Usage()
-        self._lacking: list[str] = []  # the parameters for which a call was held back
+        self.lacking: list[str] = []  # the parameters for which a call was held back
         self._routes, self._actions = menu.split(request.offered)
         self._asked, self._before, since = _last_question(request.messages)
         steps = _replies(since)
@@ -49,13 +49,6 @@ class Decision:
     async def make(self) -> Reply:
         """A reply with calls, or with none if it is time to answer."""
         return replace(await self._decide(), usage=self._usage)
-
-    def for_answer(self) -> Request:
-        chat = without_tools(self._request)
-        if not self._lacking:
-            return chat
-        ask = UserMessage(f"{menu.LACKING} {', '.join(self._lacking)}", origin="runtime")
-        return replace(chat, messages=[*chat.messages, ask])
 
     async def _decide(self) -> Reply:
         choice = self._request.settings.tool_choice
@@ -139,7 +132,7 @@ class Decision:
             said = " ".join([chat.system, chat.late, *(m.text for m in chat.messages)]).casefold()
             founded = [values for values in written if not _invented(values, tool, said)]
             if written and not founded:
-                self._lacking = _invented(written[0], tool, said)
+                self.lacking = _invented(written[0], tool, said)
                 return Reply(native=_note(WAITING, tool.name))
             written = founded
         distinct = dict.fromkeys(json.dumps(values, ensure_ascii=False) for values in written)
@@ -172,7 +165,8 @@ def without_tools(request: Request) -> Request:
 def _calls_schema(tool: ToolSpec) -> Json:
     """A list of calls to one tool. References start from the root, so their targets move there."""
     arguments = {"additionalProperties": False, **tool.parameters}
-    definitions = {key: arguments.pop(key) for key in ("$defs", "definitions") if key in arguments}
+    keys = arguments.keys() & {"$defs", "definitions"}
+    definitions = {key: arguments.pop(key) for key in keys}
     call = {
         "type": "object",
         "properties": {"name": {"const": tool.name}, "arguments": arguments},

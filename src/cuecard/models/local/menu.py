@@ -16,7 +16,6 @@ from cuecard.core.prompts import SEPARATOR
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
 FOLLOW_UP, OTHER = "follow-up", "other"
-LACKING = "Something is missing. Ask me for this, in one short question:"
 MAX_MESSAGE_CHARACTERS = 400
 _FILLER = {"get", "set", "go", "to", "transfer", "switch", "back", "ask", "lookup", "mode", "topic"}
 
@@ -27,7 +26,6 @@ def describe(tools: Sequence[ToolSpec]) -> str:
     parts = [topics(described(routes))] if routes else []
     if actions:
         parts += [topics(described(actions), or_other=True), functions([*actions.values()])]
-        parts.append(LACKING)
     return SEPARATOR.join(parts)
 
 

@@ -47,11 +47,17 @@ class LocalModel(Model):
     async def stream(self, request: Request) -> AsyncGenerator[str | Event | Reply, None]:
         client = await self._connect()
         request = _with_defaults(request, client.serving.is_tiny)
-        first, note = Reply(), None
+        first = Reply()
         if not client.serving.takes_tools:
             decision = constrained.Decision(client, request)
             first = await decision.make()
-            request, note = decision.for_answer(), first.native
+            if decision.lacking and not (first.calls or request.output_schema):
+                # Told to ask for them, SmolLM2 refuses to help or repeats the order.
+                names = " and the ".join(decision.lacking).replace("_", " ")
+                yield f"Please tell me the {names}."
+                yield first
+                return
+            request = constrained.without_tools(request)
         elif request.output_schema and request.offered:
             # A schema's grammar leaves no room for a call, so the tools get their chance first.
             pieces = [piece async for piece in client.stream(replace(request, output_schema=None))]
@@ -63,9 +69,7 @@ class LocalModel(Model):
         async with aclosing(client.stream(request)) as answer:
             async for piece in answer:
                 if isinstance(piece, Reply):
-                    piece = replace(
-                        piece, usage=piece.usage + first.usage, native=note or piece.native
-                    )
+                    piece = replace(piece, usage=piece.usage + first.usage)
                 yield piece
 
     async def _connect(self) -> EngineClient:
