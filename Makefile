@@ -6,11 +6,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.local $(VENV)/.server
-	$(BIN)/cuecard explain examples/assistant.yaml $(ASSISTANT)
-	$(BIN)/cuecard run "What is a cue card?" --agent examples/assistant.yaml --model local $(ASSISTANT)
-	$(BIN)/cuecard chat --agent examples/personas.agent --model local < examples/personas.txt
+	$(BIN)/cuecard explain examples/assistant.yaml --state user_name=Alex $(BRIEF)
+	$(BIN)/cuecard chat --agent examples/orders.agent --actions examples/orders_actions.py --model local < examples/orders.txt
+	head -2 examples/personas.txt | $(BIN)/cuecard chat --agent examples/personas.agent --model local $(BRIEF)
 
-ASSISTANT := --state user_name=Alex --append-system-prompt "Answer in two sentences."
+BRIEF := --append-system-prompt "Answer in two sentences."
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
