@@ -406,3 +406,29 @@ def test_a_revision_imports_its_own_copy_of_an_installed_project(project):
     with Loopback(default=answer) as model:
         done = model.cuecard("compare", "HEAD", "a.py", "--json", env={"PYTHONPATH": path})
     assert [variant["passed"] for variant in json.loads(done.stdout)["variants"]] == [6, 0]
+
+
+async def test_scenarios_of_another_agent_in_the_same_file_are_left_out(project):
+    project(2, 1, 1)
+    Path("a.py").write_text(
+        "from cuecard import Agent\nold, new, other = [Agent('a', 'Know 1') for _ in range(3)]"
+    )
+    for name in ("new", "other"):
+        Path(f"{name}.scenario.yaml").write_text(f"agent: a.py:{name}\n{SCENARIO}")
+    Path("q.scenario.yaml").unlink()
+    found = await compare("a.py:old", "a.py:new", models=Stub())
+    assert found.cases == 2
+
+
+async def test_versions_in_two_processes_are_not_judged_by_two_models(project):
+    project(2, 1, 1)
+    Path("q.scenario.yaml").write_text(SCENARIO.replace("contains", "rubric"))
+    for name in ("old", "new"):
+        Path(name).mkdir()
+        Path(name, "a.py").write_text(
+            "from cuecard import Agent\nfrom cuecard.models import Model\n"
+            f"class Own(Model):\n    name, stream = '{name}', None\n"
+            "agent = Agent('a', 'Hi.', model=Own())"
+        )
+    with pytest.raises(ConfigError, match="--judge"):
+        await compare("old/a.py", "new/a.py")

@@ -109,6 +109,9 @@ async def test_an_agent_file_with_guidance_and_rule_files():
 
 
 SCRIPT = """\
+language:
+    default_locale: "en_US"
+
 variables:
     vip: mutable boolean = True
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 from functools import lru_cache
+from textwrap import shorten
 from typing import Any, NamedTuple
 
 import msgspec
@@ -151,7 +152,7 @@ def _sum_up(job: Job, board: Scoreboard, cells: list[Cell], stopped: str) -> Com
         )
     for name, variant, cell in zip(names_of(variants), variants, cells, strict=True):
         if not variant.passed:
-            problem = _problems(board, [cell], "failed").most_common(1)[0][0]
+            problem = shorten(_problems(board, [cell], "failed").most_common(1)[0][0], 300)
             notes.append(f"No run of {name} passed. Its commonest problem: {problem}")
     return Comparison(
         verdict=verdicts.overall([pair.difference.verdict for pair in pairs]),

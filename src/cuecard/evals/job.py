@@ -20,6 +20,7 @@ from cuecard.loaders.python import split_reference
 from cuecard.models import Model
 from cuecard.runtime.agent import Agent
 from cuecard.testing import Case, load_cases
+from cuecard.testing.format import SimulatedUser
 from cuecard.testing.results import add_costs
 from cuecard.testing.versions import Checkout, Version, checked_out
 
@@ -71,6 +72,13 @@ class Settings:
                 raise ConfigError(f"{name} must be more than 0, not {value!r}.")
         if self.cache not in ("resume", "keep", "fresh"):
             raise ConfigError(f"cache is 'resume', 'keep' or 'fresh', not {self.cache!r}.")
+
+
+def _needs_judge(case: Case) -> bool:
+    return any(
+        isinstance(turn.user, SimulatedUser) or (turn.expect.reply and turn.expect.reply.rubric)
+        for turn in case.scenario.turns
+    )
 
 
 def _files_of(cases: Sequence[Case]) -> set[str]:
@@ -135,8 +143,13 @@ class Job:
     async def announce(self, rounds: int) -> None:
         """Check the cases, and say what it costs to play each so often on every version."""
         # One judge for all, or a difference between judges would pass for one between versions.
-        if judge := self.settings.judge or await self.players[0].first_model():
-            await asyncio.gather(*[player.use_judge(judge) for player in self.players])
+        judge = self.settings.judge or await self.players[0].first_model()
+        judges = await asyncio.gather(*[player.use_judge(judge) for player in self.players])
+        if len(set(judges)) > 1 and any(map(_needs_judge, self.cases)):
+            raise ConfigError(
+                "Each version would be judged by its own model, since a model that is made in "
+                "Python cannot go to another process. Name one for all with --judge."
+            )
         estimates = await asyncio.gather(
             *[player.estimate(m) for player in self.players for m in range(len(self.models))]
         )
@@ -240,15 +253,25 @@ class Job:
         versions = [v for v in self.versions.values() if isinstance(v, Version)]
         return [Path(split_reference(version.file)[0]).resolve() for version in versions]
 
+    def _is_a_version(self, reference: str, folder: Path) -> bool:
+        """One Python file can hold several agents, as in `shop.py:desk`."""
+        file, name = split_reference(reference)
+        ours = [split_reference(v.file) for v in self.versions.values() if isinstance(v, Version)]
+        return any(
+            Path(own).resolve() == (folder / file).resolve()
+            and (name == own_name or not (name and own_name))
+            for own, own_name in ours
+        )
+
     def _choose_cases(self) -> list[Case]:
         """A folder may hold other agents' scenarios too. They are used only if ours has none."""
         assert not isinstance(self.settings.on, str | os.PathLike)
         if not (cases := load_cases(self.settings.on)):
             raise ConfigError("The scenario files have no turns to play.")
-        named, files = {Path(path).resolve() for path in self.settings.on}, self._files()
+        named = {Path(path).resolve() for path in self.settings.on}
         ours, others = set(), set()
         for path, agent in {case.path: case.file.agent for case in cases}.items():
-            if agent and (path.parent / split_reference(agent)[0]).resolve() in files:
+            if agent and self._is_a_version(agent, path.parent):
                 ours.add(path)
             elif agent and path.resolve() not in named:
                 others.add(path)

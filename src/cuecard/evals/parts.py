@@ -117,6 +117,8 @@ def _as_written(section: Section) -> Section | None:
     source = section.source
     if not isinstance(source, Location) or not os.path.isfile(source.file):
         return None
+    if section.name == "language":  # Agent Script words it from a setting
+        return None
     names = {insert.name: insert.name for insert in section.inserts if insert.name.startswith("{")}
     computed = any(i.end > i.start and i.name not in names for i in section.inserts)
     if computed or Path(source.file).resolve().is_relative_to(_PACKAGE):
@@ -303,6 +305,8 @@ def _find_rows(section: Section, gone: set[int], file: list[str]) -> dict[int, s
                 return None
             left |= dict.fromkeys(folded, "")
             continue
+        if text and line.count(text) > 1:  # one of them is a name or a comment
+            return None
         before, _, after = line.rpartition(text) if text else (line, "", "")
         rest = before + after
         left[numbers[row]] = rest if rest.strip(_SPACE) else "\ufeff" * ("\ufeff" in rest)

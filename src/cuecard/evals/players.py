@@ -142,8 +142,10 @@ class LocalPlayer:
         own = _first_model(self._agent(self.cases[0]))
         return self.setup.models[0] or own or resolve_model(None).name
 
-    async def use_judge(self, judge: str | Model) -> None:
-        self.setup.judge = judge
+    async def use_judge(self, judge: str | Model | None) -> str:
+        """Gives its name. With `None`, the version judges itself."""
+        self.setup.judge = judge or await self.first_model()
+        return resolve_model(self.setup.judge).name
 
     async def estimate(self, model: int) -> Estimate:
         """For one run of each case. It also loads everything, so that a mistake costs nothing."""
@@ -291,8 +293,9 @@ class ProcessPlayer:
     async def first_model(self) -> str | None:
         return msgspec.json.decode(await self._ask("first_model"), type=str | None)
 
-    async def use_judge(self, judge: str | Model) -> None:
-        await self._ask("use_judge", judge if isinstance(judge, str) else None)
+    async def use_judge(self, judge: str | Model | None) -> str:
+        answer = await self._ask("use_judge", judge if isinstance(judge, str) else None)
+        return msgspec.json.decode(answer, type=str)
 
     async def estimate(self, model: int) -> Estimate:
         return msgspec.json.decode(await self._ask("estimate", model), type=Estimate)
