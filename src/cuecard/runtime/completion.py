@@ -176,21 +176,22 @@ async def _send(actor: Actor, live: bool, previews: bool, call: ModelCall) -> Mo
             try:
                 async with aclosing(model.stream(request)) as stream:
                     async for piece in stream:
-                        if isinstance(piece, Reply):
-                            reply = piece
-                        elif not isinstance(piece, str | Event):
-                            raise ModelError(
-                                f"{model.name} yielded {piece!r:.80}, not text or a Reply."
-                            )
-                        elif isinstance(piece, Event):
-                            yield piece
-                        elif live and piece:
-                            has_spoken = True
-                            yield piece
-                        else:
+                        if isinstance(piece, str):
+                            if live and piece:
+                                has_spoken = True
+                                yield piece
+                                continue
                             held.append(piece)
                             if preview and (event := preview.after(held)):
                                 yield event
+                        elif isinstance(piece, Reply):
+                            reply = piece
+                        elif isinstance(piece, Event):
+                            yield piece
+                        else:
+                            raise ModelError(
+                                f"{model.name} yielded {piece!r:.80}, not text or a Reply."
+                            )
                 if not reply:
                     raise ModelUnavailableError(f"{model.name}: the reply was cut short.")
             except LayoutRejectedError:
