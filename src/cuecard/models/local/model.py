@@ -14,6 +14,8 @@ from cuecard.models.local import catalog, constrained, engine, menu
 from cuecard.models.local.client import EngineClient
 
 DEFAULTS: dict[str, Any] = {"max_tokens": 4096}
+# As on its model card. At the engine's 0.8 it can deny having the result that it has just read.
+FALLBACK_DEFAULTS = DEFAULTS | {"temperature": 0.2}
 TINY_DEFAULTS: dict[str, Any] = {"max_tokens": 512, "temperature": 0.3}
 TINY_EXTRA = {"repeat_penalty": 1.1}
 
@@ -46,7 +48,7 @@ class LocalModel(Model):
 
     async def stream(self, request: Request) -> AsyncGenerator[str | Event | Reply, None]:
         client = await self._connect()
-        request = _with_defaults(request, client.serving.is_tiny)
+        request = _with_defaults(request, client.serving)
         first = Reply()
         if not client.serving.takes_tools:
             decision = constrained.Decision(client, request)
@@ -88,9 +90,10 @@ class LocalModel(Model):
         return self._spec.partition(":")[0] in ("", catalog.DEFAULT_REPO)
 
 
-def _with_defaults(request: Request, is_tiny: bool) -> Request:
-    given = request.settings
-    defaults = TINY_DEFAULTS if is_tiny else DEFAULTS
+def _with_defaults(request: Request, serving: engine.Serving) -> Request:
+    given, is_tiny = request.settings, serving.is_tiny
+    defaults = FALLBACK_DEFAULTS if serving.repo == catalog.FALLBACK_REPO else DEFAULTS
+    defaults = TINY_DEFAULTS if is_tiny else defaults
     unset = {name: value for name, value in defaults.items() if getattr(given, name) is None}
     extra = TINY_EXTRA | given.extra if is_tiny else given.extra
     return replace(request, settings=replace(given, extra=extra, **unset))
