@@ -120,6 +120,16 @@ def test_sessions_are_found_by_id_and_continued_by_agent_and_user(cli, server, w
     assert "no session" in cli("run", "f", "--continue").stderr
 
 
+def test_an_exception_in_a_tool_names_its_line(cli, server, write):
+    write("tools.py", "def look():\n    return {}['absent']\n")
+    agent = write("a.yaml", "tools: tools.py:look")
+    server.replies += Call("look"), "Sorry.", Call("look")
+    said = cli("run", "Hi", "-a", agent).stderr
+    assert "tools.py:2: KeyError: 'absent'" in said
+    assert "Traceback" not in said
+    assert "Traceback" in cli("run", "Hi", "-a", agent, "--debug").stderr
+
+
 def test_an_exception_in_a_hook_names_its_line(cli, write):
     write("tools.py", TOOLS)
     agent = write("a.yaml", "instruction: tools.py:hook")

@@ -105,7 +105,14 @@ def print_json(value: object) -> None:
 
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        (warn if record.levelno >= logging.WARNING else note)(self.format(record))
+        error = record.exc_info and record.exc_info[1]
+        if error and not logging.getLogger("cuecard").isEnabledFor(logging.DEBUG):
+            from cuecard.loaders.python import blame
+
+            file, line, message = blame(error)
+            warn(f"{record.getMessage()}\n  " + f"{file}:{line}: " * bool(file) + message)
+        else:
+            (warn if record.levelno >= logging.WARNING else note)(self.format(record))
 
 
 _handler = _Log()

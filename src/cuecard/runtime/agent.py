@@ -92,7 +92,8 @@ class Agent(Answers[Output], Generic[Deps, Output]):
     # The model and its answer
     settings: ModelSettings | None = None
     # It also takes a JSON Schema. Saying so here would keep mypy from reading `A | B` as a type.
-    output_type: "TypeForm[Output]" = cast(Any, None)  # noqa: RUF009
+    # From a plain default, pyright would take `Output` to be that default's type, and not `str`.
+    output_type: "TypeForm[Output]" = field(default_factory=lambda: cast(Any, None))
     check_input: InputCheck[Deps] | None = None  # once a turn; it returns words to refuse with
     before_reasoning: Hook[Deps] | None = None  # each time that the agent is entered
     check_answer: (

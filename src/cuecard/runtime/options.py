@@ -112,6 +112,10 @@ def deps_from(values: Mapping[str, Any], kind: type | None) -> Any:
 
 
 def literal_suffix(text: str, source: str) -> Section | None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ConfigError(f"The suffix in {source} is not UTF-8 text.") from None
     return Section("suffix", source, text.strip(), NOT_STORED) if text.strip() else None
 
 
