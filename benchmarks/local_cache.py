@@ -11,7 +11,7 @@ from cuecard import Agent, ModelSettings, Runner
 from cuecard.models.local import engine
 from cuecard.models.local.catalog import DEMO_REPO
 
-TURNS = 20
+TURNS = 8
 SETTINGS = ModelSettings(temperature=0, max_tokens=32)
 GOODS = ["lamps", "chairs", "rugs", "kettles", "mirrors", "shelves", "clocks", "vases"]
 MATTERS = ["delivery", "returns", "repairs", "assembly", "cleaning", "discounts", "gift wrap"]
