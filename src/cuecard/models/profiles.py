@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct, ValidationError, convert
@@ -189,14 +190,20 @@ def profile_for(name: str, api: str = "") -> Profile:
     prefix, _, model_id = name.lower().partition(":")
     host = f"{prefix}/{api or PROVIDERS.get(prefix, Provider).api_for(model_id)}"
     model = plain_name(model_id)
-    quirks: dict[str, Any] = {}
-    for hosts, models, row in (*_MODELS, *_HOSTS, *_LATE):
-        if _fits(host, hosts) and _fits(model, models):
-            quirks |= row
+    quirks = dict(_known(host, model))
     for pattern, row in PROFILES:
         if _fits(name.lower(), pattern) or _fits(model, pattern):
             quirks |= row
     return Profile(**quirks)
+
+
+@lru_cache
+def _known(host: str, model: str) -> dict[str, Any]:
+    quirks: dict[str, Any] = {}
+    for hosts, models, row in (*_MODELS, *_HOSTS, *_LATE):
+        if _fits(host, hosts) and _fits(model, models):
+            quirks |= row
+    return quirks
 
 
 def plain_name(model_id: str) -> str:

@@ -45,12 +45,20 @@ class CallChanges(Struct, frozen=True):
 
 def lines_of(sections: Iterable[Section]) -> list[Line]:
     """Those that are not blank, each with its own source."""
+    return [_line(*row) for row in _rows(sections)]
+
+
+def _rows(sections: Iterable[Section]) -> list[tuple[str, Section, int]]:
     return [
-        Line(text, section.name, str(section.source_at(row)))
+        (text, section, row)
         for section in sections
         for row, text in enumerate(section.text.split("\n"))
         if text.strip()
     ]
+
+
+def _line(text: str, section: Section, row: int) -> Line:
+    return Line(text, section.name, str(section.source_at(row)))
 
 
 def compare(before: Prompt, after: Prompt) -> list[Change]:
@@ -71,10 +79,10 @@ def compare(before: Prompt, after: Prompt) -> list[Change]:
 
 
 def compare_sections(before: Sequence[Section], after: Sequence[Section]) -> list[Change]:
-    old, new = lines_of(before), lines_of(after)
+    old, new = _rows(before), _rows(after)
     changes = []
-    for removed, added in _differing([x.text for x in old], [x.text for x in new]):
-        changes += _marked([old[i] for i in removed], [new[i] for i in added])
+    for removed, added in _differing([x[0] for x in old], [x[0] for x in new]):
+        changes += _marked([_line(*old[i]) for i in removed], [_line(*new[i]) for i in added])
     return changes
 
 
