@@ -134,7 +134,7 @@ async def sqlite(scale: int, folder: Path) -> Rows:
         ["sessions export", "s", "-a", AGENT_FILE],
     ):
         cost = command(*words[0].split(), *words[1:], "--store", path, runs=1)
-        yield f"… `cuecard {words[0]}`", cost
+        yield f"… `cuecard {words[0]}{' --session' * ('--session' in words)}`", cost
     requests = {
         "… `GET /sessions/ID`": ("GET", "sessions/s", None),
         "… `GET /sessions/ID/calls`": ("GET", "sessions/s/calls", None),
@@ -303,7 +303,7 @@ async def context(scale: int, folder: Path) -> Rows:
         Agent("shop", tools=TOOLS, rules=[folder / "rules"], skills=[folder / "skills"])
     )
     first, *later = [await ms(runner.explain()) for _ in range(10)]
-    yield "200 rules and 200 skills: the first prompt", f"{first:.0f} ms"
+    yield "200 rules and 200 skills: the first prompt", show([first])
     yield "… a later one", show(later)
     yield "… a turn", await turn_cost(runner)
 
