@@ -14,6 +14,7 @@ from cuecard.core.errors import ConfigError, ToolError
 from cuecard.core.files import MAX_FILE_BYTES, place, read_text
 from cuecard.core.messages import Attachment, Image, Pdf, UserMessage
 from cuecard.core.prompts import SEPARATOR, Section
+from cuecard.core.state import valid_unicode
 from cuecard.extensions.base import Extension, Parts
 from cuecard.tools.base import Tool, ToolContext
 from cuecard.tools.function import in_thread, tool
@@ -36,7 +37,7 @@ def attach(message: UserMessage, files: Iterable[Given] | Given) -> UserMessage:
         name, content = (
             (file.name, file.text) if isinstance(file, Attachment) else _read(file, names)
         )
-        name = " ".join(name.encode(errors="replace").decode().split())[-MAX_NAME:] or "unnamed"
+        name = " ".join(valid_unicode(name).split())[-MAX_NAME:] or "unnamed"
         names.add(name)
         if isinstance(content, Image):
             images.append(replace(content, name=name))

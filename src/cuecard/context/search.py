@@ -12,6 +12,7 @@ from itertools import pairwise
 from cuecard.core.errors import ToolError, did_you_mean
 from cuecard.core.messages import Attachment
 from cuecard.core.prompts import SEPARATOR
+from cuecard.core.state import valid_unicode
 
 RESULTS = 5
 MAX_TERMS = 64
@@ -24,7 +25,7 @@ _UNSPACED = re.compile(
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text.encode(errors="replace").decode()).casefold()
+    return unicodedata.normalize("NFKC", valid_unicode(text)).casefold()
 
 
 def _terms(query: str) -> Iterator[str]:
@@ -49,7 +50,7 @@ class Index:
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         for file in self._files:
             line = 1
-            for text in _PASSAGE.findall(file.text.encode(errors="replace").decode()):
+            for text in _PASSAGE.findall(valid_unicode(file.text)):
                 words = _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", _plain(text))
                 last = line + text.rstrip().count("\n")
                 yield words, file.name, f"[{file.name}, lines {line}-{last}]\n{text.rstrip()}"

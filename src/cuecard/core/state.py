@@ -19,6 +19,11 @@ def scope_of(key: str) -> Scope:
     return "temp" if key.startswith("temp:") else "session"
 
 
+def valid_unicode(text: str) -> str:
+    """With "?" for each lone surrogate, as in a file name that is not UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
 def _dump_model(value: Any) -> Any:
     if hasattr(value, "model_dump"):  # pydantic, without importing it
         return value.model_dump(mode="json")

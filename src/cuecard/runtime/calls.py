@@ -16,6 +16,7 @@ from cuecard.core.errors import (
 from cuecard.core.events import BranchEvent, ToolResultEvent, TransferEvent
 from cuecard.core.functions import settle
 from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, ToolStatus
+from cuecard.core.state import valid_unicode
 from cuecard.runtime.children import request_from, work_below
 from cuecard.runtime.context import RunContext, passing_context
 from cuecard.runtime.emitting import contained, unwrapped
@@ -228,7 +229,7 @@ def set_result(actor: Actor, call: ToolCall, status: ToolStatus, output: ToolOut
     text = output.text
     if (extra := len(text) - MAX_RESULT) > 0:
         text = f"{text[:MAX_RESULT]}\n[{extra:,} more characters were cut]"
-    text = text.encode(errors="replace").decode()  # file names can hold lone surrogates
+    text = valid_unicode(text)
     result = ToolResult(
         call.id, call.name, text, status, output.images, output.pdfs, branch=actor.frame.branch
     )

@@ -23,7 +23,7 @@ from cuecard.core.events import (
 from cuecard.core.facts import InnerCall
 from cuecard.core.messages import ToolStatus
 from cuecard.core.prompts import NOT_STORED
-from cuecard.core.state import ReadonlyState, to_json, to_text
+from cuecard.core.state import ReadonlyState, to_json, to_text, valid_unicode
 from cuecard.extensions.base import Parts
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.children import answer_of, work_below
@@ -243,7 +243,7 @@ def passing_context(actor: Actor, call_id: str = "") -> Iterator[RunContext]:
 
 def _shown(value: Any) -> str:
     """A value that was meant for code, which need not be valid Unicode."""
-    return to_text(value).encode(errors="replace").decode()
+    return valid_unicode(to_text(value))
 
 
 def _as_returned_by(tool: Tool, value: Any) -> Any:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from cuecard.core.errors import ConfigError, SessionError, StateConflictError, ToolError
 from cuecard.core.facts import StateChange
 from cuecard.core.messages import ToolStatus
-from cuecard.core.state import to_json, to_text
+from cuecard.core.state import to_json, to_text, valid_unicode
 from cuecard.runtime.invoking import Paused, status_of, told_of
 from cuecard.runtime.records import Replay, Step
 from cuecard.runtime.run import Actor, as_type
@@ -187,4 +187,4 @@ def storable(value: Any) -> Any:
     try:
         return msgspec.json.decode(to_json(value))
     except (TypeError, ValueError):
-        return to_text(value).encode(errors="replace").decode()
+        return valid_unicode(to_text(value))
