@@ -276,7 +276,8 @@ def _joined(sections: Sequence[Section]) -> str:
 
 
 def _block(sections: Sequence[Section]) -> str:
-    return f"<{TAG}>\n{_joined(sections)}\n</{TAG}>" if sections else ""
+    """Values, memory and the plan can hold a user's words, which must not end the block."""
+    return f"<{TAG}>\n{without_tag(_joined(sections))}\n</{TAG}>" if sections else ""
 
 
 def _with_block(messages: Sequence[Message], block: str) -> list[Message]:
