@@ -111,3 +111,8 @@ class Extension:
     def wrap_turn(self, ctx: ToolContext) -> AbstractContextManager[object]:
         """Entered around the whole of a run that begins with this extension in force."""
         return nullcontext()
+
+
+def overriding(extensions: Sequence[Extension], method: Callable[..., Any]) -> list[Extension]:
+    """Those that have their own `method`, such as `Extension.review`."""
+    return [each for each in extensions if getattr(type(each), method.__name__) is not method]

@@ -45,6 +45,10 @@ class Variable:
     default: Any = None
     constant: bool = False  # its default is not stored, so open sessions see an edit to it
 
+    def first_value(self) -> Any:
+        """What a session begins with."""
+        return self.default
+
     @cached_property
     def _coerce(self) -> Callable[[Any], Any]:
         return coercer(self.type)
