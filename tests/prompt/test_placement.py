@@ -67,6 +67,8 @@ async def test_each_section_arrives_once_and_byte_for_byte(texts, turns, placeme
                     whole = fill(text, state | {"a": a + more})
                     if number == 0:
                         assert whole in seen.instructions[0]
+                    if number and placement == "user":
+                        whole = whole.replace(f"</{TAG}>", f"&lt;/{TAG}>")
                     home = (
                         seen.user_texts[-1:]
                         if number and placement == "user"
