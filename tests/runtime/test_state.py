@@ -17,6 +17,7 @@ from cuecard.sessions import open_store
 from cuecard.testing import call
 from tests.runtime.helpers import Puppet, collect, facts, of_type, scripted, stored
 from tests.sessions.conftest import connect, postgres, url  # noqa: F401
+from tests.sessions.helpers import share
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
@@ -338,7 +339,7 @@ async def test_a_sibling_cannot_file_a_result_whose_write_is_yet_to_be_refused(s
     async def look():
         await barrier.wait()
 
-    await stores[0].save_shared_state(app_name="a", changes={"app:credit": b"100"})
+    await share(stores[0], {"app:credit": b"100"}, "a")
     agent, steps = Agent("a", tools=[spend, look]), ([call("spend"), call("look")], "ok")
     runners = [scripted(agent, *steps, session_service=stores[n % 2])[0] for n in range(5)]
     turns = await asyncio.gather(*[runner.run_turn("Hi") for runner in runners])
@@ -356,7 +357,7 @@ async def test_an_update_that_refuses_changes_nothing_and_sees_the_latest_value(
         with pytest.raises(ToolError):
             await ctx.update("app:seats", take)
         assert ctx.state["app:seats"] == ["you"]
-        await stores[1].save_shared_state(app_name="a", changes={"app:seats": b"[]"})
+        await share(stores[1], {"app:seats": b"[]"}, "a")
         return await ctx.update("app:seats", take)
 
     runner = Runner(Agent("a", tools=[book]), model=Puppet(), session_service=stores[0])
@@ -399,7 +400,7 @@ async def test_a_call_that_loses_takes_back_what_a_sibling_has_stored_for_it(sto
         ctx.state["cart"].append("paid item")
         while "free item" not in (await stored(runner)).state["cart"]:
             await asyncio.sleep(0)
-        await stores[1].save_shared_state(app_name="a", changes={"app:credit": b"0"})
+        await share(stores[1], {"app:credit": b"0"}, "a")
 
     async def gift(ctx):
         ctx.state["cart"].append("free item")

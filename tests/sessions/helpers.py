@@ -46,3 +46,9 @@ def sql(location, statement):
     with closing(connection):
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
+
+
+async def share(store, changes, app_name="app", user_id=None):
+    """Writes `app:` and `user:` keys as another session would."""
+    async with store.lease(SessionKey(app_name, user_id, "other"), keep=False) as lease:
+        await lease.save([], changes, [], b"")

@@ -24,7 +24,7 @@ from cuecard.core.messages import (
 from cuecard.core.prices import cost_of
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.sessions import SessionKey
-from tests.sessions.helpers import IDS, KEY, lines, record, say, texts
+from tests.sessions.helpers import IDS, KEY, lines, record, say, share, texts
 
 pytestmark = pytest.mark.parametrize("location", ["memory", "sqlite", "postgres"], indirect=True)
 ODD = "a\0b\r\n'\"\\n %s ? {} 你好 שלום 🎉\ufeff"
@@ -144,10 +144,8 @@ async def test_scopes(store):
 
 async def test_shared_state_can_be_written_without_a_session(store):
     ada = {"app_name": "app", "user_id": "ada"}
-    await store.save_shared_state(**ada, changes={"app:a": b"1", "user:u": b"2", "user:x": b"3"})
-    await store.save_shared_state(**ada, changes={"user:x": None})
-    with pytest.raises(SessionError, match="belongs to a session"):
-        await store.save_shared_state(**ada, changes={"app:a": b"9", "own": b"1"})
+    await share(store, {"app:a": b"1", "user:u": b"2", "user:x": b"3"}, **ada)
+    await share(store, {"user:x": None}, **ada)
     assert await store.get_shared_state(**ada) == {"app:a": 1, "user:u": 2}
     assert await store.get_shared_state(app_name="app", user_id="bob") == {"app:a": 1}
     assert await store.list_sessions() == []
@@ -178,7 +176,7 @@ async def test_facts_are_kept_in_order(store):
 
 async def test_a_save_that_finds_other_values_stores_nothing(store):
     async with store.lease(KEY) as lease:
-        await store.save_shared_state(app_name="app", changes={"app:a": b"1", "app:other": b"2"})
+        await share(store, {"app:a": b"1", "app:other": b"2"})
         save = [UserMessage("paid")], {"own": b"1", "app:a": b"5"}, [record(1)], b"x"
         with pytest.raises(StaleStateError) as raised:
             await lease.save(*save, facts=[Draft("")], expected={"app:a": None, "user:b": None})
@@ -404,6 +402,22 @@ async def test_saves_of_one_turn_may_overlap(store):
         await asyncio.gather(*[lease.save([UserMessage(n)], {}, [], b"") for n in "abcdef"])
     async with store.lease(KEY) as lease:
         assert [m.text for m in lease.messages] == await texts(store) == list("abcdef")
+
+
+async def test_the_last_save_is_whole_and_the_session_goes_on(store):
+    for text in "ab":
+        async with store.lease(KEY) as lease:
+            with pytest.raises(StaleStateError):
+                await lease.save(
+                    [UserMessage("no")], {}, [], b"", expected={"app:a": b"7"}, last=True
+                )
+            await lease.save([UserMessage(text)], {"app:a": b"1"}, [record(1)], b"x", last=True)
+    assert await texts(store) == ["a", "b"]
+    async with store.lease(KEY) as lease:
+        await store.delete_session(**IDS)
+        with pytest.raises(SessionError, match="no longer write"):
+            await lease.save([UserMessage("late")], {}, [], b"", last=True)
+    assert await store.list_sessions() == []
 
 
 async def test_waiting_is_bounded_and_holds_up_no_other_session(connect, location):

@@ -5,8 +5,11 @@ import traceback
 
 import pytest
 
+from cuecard import Agent, Runner
 from cuecard.core.errors import SessionError
 from cuecard.core.messages import UserMessage
+from cuecard.sessions.pipeline import Pipeline
+from cuecard.testing import ScriptedModel, call
 from tests.sessions.helpers import KEY, lines, say, sql, texts
 from tests.sessions.postgres import PASSWORD
 
@@ -27,6 +30,50 @@ async def test_many_turns_share_two_connections(connect, url):
     assert sql(url, f"SELECT state FROM pg_stat_activity WHERE {ours}") == [("idle",)] * 2
     await together.wait()
     await turns
+
+
+async def test_a_turn_with_a_tool_call_takes_four_round_trips(connect, url, monkeypatch):
+    def look_up() -> str:
+        """Look the order up."""
+        return "found"
+
+    model = ScriptedModel([call("look_up"), "Found."] * 2)
+    agent = Agent("desk", "Ticket {n}.", tools=[look_up], model=model)
+    runner, trips, run = Runner(agent, session_service=connect(url)), [], Pipeline._run_waiting
+    await runner.run("Hello", session_id="s", state={"n": 1})
+    monkeypatch.setattr(Pipeline, "_run_waiting", lambda self: trips.append(run(self)))
+    assert await runner.run("Again", session_id="s", state={"n": 2}) == "Found."
+    await runner.session_service.close()
+    assert len(trips) == 4
+
+
+async def test_statements_planned_on_small_tables_do_not_read_large_ones(connect, url):
+    async def turns(names):
+        keys = [KEY._replace(session_id=str(name)) for name in names]
+        await asyncio.gather(*[say(store, key=k, state={"a": b"1", "b": None}) for k in keys])
+
+    store = connect(url)
+    await turns("a")
+    sql(url, "ANALYZE")
+    for start in range(0, 600, 3):
+        await turns(range(start, start + 3))
+    await store.close()
+    ours = "application_name = 'cuecard' AND datname = current_database()"
+    while sql(url, f"SELECT 1 FROM pg_stat_activity WHERE {ours}"):
+        await asyncio.sleep(0.01)  # a connection reports its counts as it ends
+    counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables"
+    assert 600 <= max(sql(url, counts))[0] < 600 * 10  # a scan each time would read 600 * 100
+
+
+async def test_a_save_larger_than_the_sockets_hold_is_whole(connect, url):
+    store, large = connect(url), "\n".join(lines(1000)) * 100
+    async with store.lease(KEY) as lease:
+        messages = [UserMessage(large), *[UserMessage(str(n)) for n in range(3000)]]
+        shared = await lease.save(
+            messages, {"app:a": b'"%s"' % (b"x" * 10**7)}, [], b"", refresh=True
+        )
+    assert len(shared["app:a"]) == 10**7 + 2
+    assert (await connect(url).get_session(**KEY._asdict())).messages == messages
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])

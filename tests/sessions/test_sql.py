@@ -1,6 +1,7 @@
 """What SQLite and PostgreSQL add: other processes, crashes, the cache, and the size on disk."""
 
 import asyncio
+import itertools
 import random
 import subprocess
 import sys
@@ -248,26 +249,51 @@ async def test_one_of_several_servers_sets_an_absent_key(connect, location):
     assert sum(await asyncio.gather(*map(take, range(4)))) == 25
 
 
-async def test_a_lost_reply_changes_no_verdict(store, monkeypatch):
-    save = tables.save
-    async with store.lease(KEY) as lease:
-        with monkeypatch.context() as patched:
-            patched.setattr(tables, "save", lambda db, saves: save(db, saves) and save(db, saves))
-            gate = threading.Event()  # so that the two saves share one transaction
-            store._writer.submit(lambda db, _: [gate.wait()])
-            await asyncio.sleep(0.01)
-            tries = [
-                lease.save([UserMessage(text)], {"app:n": b"1"}, [], b"", **options)
-                for text, options in [
-                    ("stale", {"expected": {"app:n": b"7"}}),
-                    ("kept", {"expected": {"app:n": None}, "refresh": True}),
-                ]
+class LostReply(Exception):
+    pass
+
+
+@pytest.fixture
+def lose_replies(store, monkeypatch):
+    """From then on, every other commit of the writer succeeds and then seems to have failed."""
+
+    def begin():
+        database, commits = store._writer._database, itertools.count()
+        run = database.run
+
+        def run_and_lose(statement, *parameters):
+            rows = run(statement, *parameters)
+            if statement == "COMMIT" and next(commits) % 2 == 0:
+                raise LostReply
+            return rows
+
+        monkeypatch.setattr(database, "run", run_and_lose)
+        monkeypatch.setattr(database, "is_passing", lambda error: isinstance(error, LostReply))
+        return commits
+
+    return begin
+
+
+async def test_a_lost_reply_changes_no_verdict(store, lose_replies):
+    async with store.lease(KEY._replace(session_id="s2")) as other, store.lease(KEY) as lease:
+        commits = lose_replies()
+        gate = threading.Event()  # so that the two saves share one transaction
+        store._writer.submit(lambda db, _: [gate.wait()])
+        await asyncio.sleep(0.01)
+        tries = [
+            writer.save([UserMessage(text)], {"app:n": b"1"}, [], b"", **options)
+            for writer, text, options in [
+                (other, "stale", {"expected": {"app:n": b"7"}}),
+                (lease, "kept", {"expected": {"app:n": None}, "refresh": True}),
             ]
-            results = asyncio.gather(*tries, return_exceptions=True)
-            await asyncio.sleep(0)
-            gate.set()
-            refused, shared = await results
-    assert (refused.current, shared) == ({"app:n": None}, {"app:n": b"1"})
+        ]
+        results = asyncio.gather(*tries, return_exceptions=True)
+        await asyncio.sleep(0)
+        gate.set()
+        refused, shared = await results
+        assert next(commits) == 2
+    assert (refused.current, shared) == ({"app:n": b"1"}, {"app:n": b"1"})
+    assert [info.id for info in await store.list_sessions()] == ["s1"]
     assert await texts(store) == ["kept"]
 
 
@@ -286,13 +312,24 @@ async def test_a_cancellation_outlasts_a_stale_save(store):
     assert await texts(store) == ["merged"]
 
 
-async def test_a_save_repeated_after_a_lost_reply_is_stored_once(store, monkeypatch):
-    save = tables.save
-    monkeypatch.setattr(tables, "save", lambda db, saves: save(db, saves) and save(db, saves))
+async def test_a_save_repeated_after_a_lost_reply_is_stored_once(store, lose_replies):
+    await say(store, key=KEY._replace(session_id="creates the tables"))
+    lose_replies()
     await say(store, "a")
     await say(store, "b")
     assert await texts(store) == ["a", "re: a", "b", "re: b"]
     assert [call.turn for call in await store.get_calls(**IDS)] == [1, 2]
+
+
+async def test_a_last_save_frees_the_session_and_outlasts_a_lost_reply(
+    store, connect, location, lose_replies
+):
+    async with store.lease(KEY) as lease:
+        commits = lose_replies()
+        await lease.save([UserMessage("once")], {}, [], b"", last=True)
+        assert next(commits) == 2
+        await say(connect(location, wait=0))
+    assert await texts(store) == ["once", "Hello", "re: Hello"]
 
 
 async def test_what_is_not_unicode_is_refused(store):
@@ -315,13 +352,22 @@ async def test_missing_or_changed_rows_are_damage(connect, location):
         await say(store)
 
 
-async def test_a_newer_release_migrates_and_an_older_one_refuses(connect, location, monkeypatch):
+@pytest.mark.parametrize(
+    "change",
+    [
+        "SELECT 1",
+        *(f"ALTER TABLE cuecard_{t} ADD COLUMN more TEXT" for t in ("sessions", "leases")),
+    ],
+)
+async def test_a_newer_release_migrates_and_an_older_one_refuses(
+    connect, location, monkeypatch, change
+):
     await say(running := connect(location))
     with monkeypatch.context() as newer:
         notes = "CREATE TABLE cuecard_notes (note TEXT)"
-        newer.setitem(schema.MIGRATIONS, "notes", lambda db: db.run(notes))
-        both = await asyncio.gather(texts(connect(location)), texts(connect(location)))
-        assert both == [["Hello", "re: Hello"]] * 2
+        newer.setitem(schema.MIGRATIONS, "notes", lambda db: db.run(notes) + db.run(change))
+        both = await asyncio.gather(*[connect(location).get_calls(**IDS) for _ in range(2)])
+        assert both == [[record(1)]] * 2
         assert sql(location, "SELECT * FROM cuecard_notes") == []
     for use in [say(running), say(connect(location)), connect(location).list_sessions()]:
         with pytest.raises(SessionError, match="newer release"):

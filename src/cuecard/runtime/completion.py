@@ -27,7 +27,7 @@ from cuecard.core.events import (
 from cuecard.core.messages import Usage
 from cuecard.core.offline import refuse_if_offline
 from cuecard.core.prompts import NOT_STORED, CallRecord, Prompt, Section
-from cuecard.extensions.base import CallModel, Extension, ModelCall, ModelStream
+from cuecard.extensions.base import CallModel, Extension, ModelCall, ModelStream, overriding
 from cuecard.models.base import Reply, Request
 from cuecard.prompt.placement import Arrangement, Layout, arrange
 from cuecard.runtime.context import passing_context
@@ -55,7 +55,7 @@ async def complete(
             f"tokens, and its budget is {budget:,}. Raise token_budget, or start a new session."
         )
     send = partial(_send, actor, live, previews)
-    wrappers = [e for e in actor.extensions if type(e).wrap_model is not Extension.wrap_model]
+    wrappers = overriding(actor.extensions, Extension.wrap_model)
     if not wrappers:
         return await _listen(actor, send(call), live)
     state, reads = actor.session.state, actor.session.state.temp_reads

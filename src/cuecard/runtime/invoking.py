@@ -21,7 +21,7 @@ from cuecard.core.facts import Decision, Routing
 from cuecard.core.functions import locate, settle
 from cuecard.core.messages import ToolStatus
 from cuecard.core.state import to_text
-from cuecard.extensions.base import CallTool, Extension
+from cuecard.extensions.base import CallTool, Extension, overriding
 from cuecard.runtime.options import log, outer_suffix
 from cuecard.runtime.run import Actor
 from cuecard.tools.base import (
@@ -113,9 +113,8 @@ def as_decision(given: object) -> bool | Denial:
 
 async def invoke(actor: Actor, tool: Tool, arguments: Arguments, context: ToolContext) -> Any:
     proceed: CallTool = _run_tool
-    for extension in reversed(actor.extensions):
-        if type(extension).wrap_tool is not Extension.wrap_tool:
-            proceed = partial(_wrapped, extension, proceed)
+    for extension in reversed(overriding(actor.extensions, Extension.wrap_tool)):
+        proceed = partial(_wrapped, extension, proceed)
     seconds = tool.timeout or actor.run.policy.tool_timeout
     token = outer_suffix.set(actor.run.suffix)
     deadline = asyncio.timeout(None if seconds == float("inf") else seconds)

@@ -57,7 +57,7 @@ async def take_turn(run: Run, incoming: list[Message]) -> TurnResult[Any] | Appr
     except BaseException as error:
         await _give_up(actor, error, start)
         raise
-    await session.save()
+    await session.save(last=True)
     run.outbox.events += filter(None, [run.ending])
     await actor.flush()
     return turn.approval or result_of(run, turn.start, turn.spent, actor.answer)

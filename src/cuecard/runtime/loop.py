@@ -82,7 +82,7 @@ def set_defaults(actor: Actor, state: Transaction) -> None:
         if variable.constant:
             known.temp[name] = variable.convert(name, deepcopy(variable.default))
         else:
-            state.set_copy(name, variable.default)
+            state.set_copy(name, variable.first_value())
 
 
 def _checks_due(actor: Actor) -> dict[str, InputCheck]:

@@ -19,7 +19,7 @@ from cuecard.core.facts import Draft
 from cuecard.core.functions import locate, settle
 from cuecard.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from cuecard.core.prompts import NOT_STORED, Section
-from cuecard.extensions.base import Extension, ModelCall, Retry
+from cuecard.extensions.base import Extension, ModelCall, Retry, overriding
 from cuecard.models.base import Reply
 from cuecard.runtime import compaction, refusals
 from cuecard.runtime.calls import CUT_OFF, answer_with
@@ -38,7 +38,7 @@ TURNED_DOWN = "[That answer was not accepted, and the user has not seen it. Give
 
 
 def reviewers_of(actor: Actor) -> list[Any]:
-    own = [e.review for e in actor.extensions if type(e).review is not Extension.review]
+    own = [e.review for e in overriding(actor.extensions, Extension.review)]
     return [*filter(None, [actor.member.agent.check_answer]), *own]
 
 

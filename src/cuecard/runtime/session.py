@@ -65,18 +65,23 @@ class OpenSession:
         return [message for message in lost if isinstance(message, ToolResult)]
 
     async def save(
-        self, *, refresh: bool = False, quietly: bool = False, first: Callable[[], object] = bool
+        self,
+        *,
+        refresh: bool = False,
+        quietly: bool = False,
+        first: Callable[[], object] = bool,
+        last: bool = False,
     ) -> None:
         """Store all that is finished. With `refresh`, also see what others have since stored.
 
         Writes that cannot stand are an error, or are `quietly` left out. `first` is called once no
-        commit is under way, which could yet take a result back.
+        commit is under way, which could yet take a result back. No save follows the `last`.
         """
         async with self._saving:
             first()
             while True:
                 try:
-                    return await self._save(refresh)
+                    return await self._save(refresh, last=last)
                 except StateConflictError:
                     if not quietly:
                         raise
@@ -139,7 +144,10 @@ class OpenSession:
                 return result
 
     async def _save(
-        self, refresh: bool, taken_back: tuple[Transaction, Fact | None] | None = None
+        self,
+        refresh: bool,
+        taken_back: tuple[Transaction, Fact | None] | None = None,
+        last: bool = False,
     ) -> None:
         if self._failure:  # a later save would leave a gap; the next turn mends the session
             raise self._failure
@@ -149,7 +157,7 @@ class OpenSession:
                 return None
             unchecked = [t for t in self.state.transactions if t.finished and t.writes]
             try:
-                return await self._write(refresh)
+                return await self._write(refresh, last)
             except StaleStateError as stale:
                 self.state.rebase(stale.current)
             except SessionError as error:
@@ -159,7 +167,7 @@ class OpenSession:
                 if transaction.failure and not (taken_back and transaction is taken_back[0]):
                     raise transaction.failure
 
-    async def _write(self, refresh: bool) -> None:
+    async def _write(self, refresh: bool, last: bool) -> None:
         self._note_found()
         try:
             unsaved, record = self.state.unsaved(), to_json(self.record)
@@ -177,6 +185,7 @@ class OpenSession:
                     facts=facts,
                     expected=unsaved.expected,
                     refresh=refresh,
+                    last=last,
                 )
             except asyncio.CancelledError as error:  # a save that has begun is finished
                 cancelled = error

@@ -100,13 +100,15 @@ class Lease(Protocol):
         facts: Sequence[Fact] = (),
         expected: Changes | None = None,
         refresh: bool = False,
+        last: bool = False,
     ) -> Mapping[str, bytes] | None:
         """Append messages, calls and facts, and apply the rest: all of it or none, and durably.
 
         `expected` maps `app:` and `user:` keys to the very bytes that they must hold, or to None
         for a key that must be absent. If one differs, nothing is stored, `StaleStateError` gives
         the present value of each, and the lease can save again. With `refresh`, the result is
-        every `app:` and `user:` value as this save left it.
+        every `app:` and `user:` value, no older than this save. No save follows the `last`, so a
+        store may give the lease up with it.
 
         A save that has begun is finished even if its task is cancelled. The cancellation is
         raised afterwards, so after a `CancelledError` the caller knows that it was stored. After
@@ -146,12 +148,6 @@ class SessionService(ABC):
         self, *, app_name: str, user_id: str | None = None
     ) -> dict[str, Any]:
         """The `app:` and `user:` keys that a new session would start with."""
-
-    @abstractmethod
-    async def save_shared_state(
-        self, *, app_name: str, user_id: str | None = None, changes: Changes
-    ) -> None:
-        """Write `app:` and `user:` keys without a session."""
 
     @abstractmethod
     async def get_calls(

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, ClassVar, Literal
 
 Row = tuple[Any, ...]
@@ -16,20 +17,28 @@ class Damaged(Exception):
     """What is stored does not add up."""
 
 
+class MissingRow(Exception):
+    """A row that a transaction had to change is not there."""
+
+
 def random_id() -> int:
     return int.from_bytes(os.urandom(8)) >> 1
 
 
 class Database(ABC):
-    """One connection, used by one thread, and opened again whenever it has been closed."""
+    """One connection, used by one thread, and opened again whenever it has been closed.
+
+    A statement may wait until rows are asked for or its transaction ends. So a transaction that
+    looks at its rows only afterwards takes one round trip.
+    """
 
     FOR_UPDATE: ClassVar[str] = ""  # ends a query whose rows nobody else may change meanwhile
     COMPACT: ClassVar[str] = ""  # ends the definition of a table that is little more than its key
+    ROWS: ClassVar[str] = "{}"  # a list of rows after IN, written so that an index finds them
     HAS_SCHEMA: ClassVar[str]  # a query that gives a row if the table of migrations exists
     CONTAINS: ClassVar[str]  # a test that the bytes of the column `{}` hold those of a parameter
 
     place: str  # for messages: never a password
-    begin: dict[Mode, str]  # what starts each kind of transaction
 
     @abstractmethod
     def connect(self, *, create: bool) -> bool:
@@ -39,7 +48,15 @@ class Database(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def run(self, sql: str, *parameters: object) -> list[Row]: ...
+    def begin(self, mode: Mode) -> None: ...
+
+    @abstractmethod
+    def send(self, sql: str, *parameters: object) -> Iterable[Row]:
+        """Run a statement, now or later. Its rows can be read once."""
+
+    @abstractmethod
+    def change(self, sql: str, *parameters: object, rows: int) -> None:
+        """Send an UPDATE or DELETE. Unless it finds that many rows, `MissingRow` is raised."""
 
     @abstractmethod
     def holder(self) -> int:
@@ -66,37 +83,45 @@ class Database(ABC):
     def tidy(self) -> None:  # noqa: B027
         """Between batches: do upkeep that was put off. Never fails."""
 
-    def run_all(self, sql: str, items: Iterable[Any]) -> list[Row]:
-        """Run `sql` with `{}` standing for all the items, be they values or rows.
+    def run(self, sql: str, *parameters: object) -> list[Row]:
+        return list(self.send(sql, *parameters))
 
-        Few large statements, because each costs a round trip, or a wait for the interpreter lock.
-        """
-        items = list(items)
-        if not items:
-            return []
-        are_rows = isinstance(items[0], tuple)
-        width = len(items[0]) if are_rows else 1
-        mark = f"({','.join('?' * width)})" if are_rows else "?"
-        found = []
-        for start in range(0, len(items), step := MAX_PARAMETERS // width):
-            part = items[start : start + step]
-            values = [value for row in part for value in row] if are_rows else part
-            found += self.run(sql.format(",".join([mark] * len(part))), *values)
-        return found
+    def send_all(self, sql: str, items: Iterable[Any]) -> Iterable[Row]:
+        """Send `sql` with `{}` standing for all the items, be they values or rows."""
+        return chain(*[self.send(text, *values) for text, values, _ in spread(sql, items)])
 
     def upsert(self, table: str, key: str, columns: str, rows: Iterable[Row]) -> None:
         """Insert whole rows. Of a row that is there already, only `columns` change."""
         updates = ", ".join(f"{column} = excluded.{column}" for column in columns.split())
         action = f"UPDATE SET {updates}" if columns else "NOTHING"
-        self.run_all(f"INSERT INTO {table} VALUES {{}} ON CONFLICT ({key}) DO {action}", rows)
+        self.send_all(f"INSERT INTO {table} VALUES {{}} ON CONFLICT ({key}) DO {action}", rows)
 
     @contextmanager
     def transaction(self, mode: Mode) -> Iterator[None]:
         try:
-            self.run(self.begin[mode])
+            self.begin(mode)
             yield
             self.run("COMMIT")
         except Exception:
             with suppress(Exception):  # the failure may have ended the transaction already
-                self.run("ROLLBACK")
+                self.roll_back()
             raise
+
+    def roll_back(self) -> None:
+        self.run("ROLLBACK")
+
+
+def spread(sql: str, items: Iterable[Any]) -> Iterator[tuple[str, list[Any], int]]:
+    """Statements in which `{}` stands for some of the items, with their parameters and count.
+
+    They are few and large, because each costs a wait for the interpreter lock.
+    """
+    if not (items := list(items)):
+        return
+    are_rows = isinstance(items[0], tuple)
+    width = len(items[0]) if are_rows else 1
+    mark = f"({','.join('?' * width)})" if are_rows else "?"
+    for start in range(0, len(items), step := MAX_PARAMETERS // width):
+        part = items[start : start + step]
+        values = [*chain(*part)] if are_rows else part
+        yield sql.format(",".join([mark] * len(part))), values, len(part)

@@ -16,7 +16,7 @@ from cuecard.core.prompts import CallRecord, Section
 from cuecard.core.state import Changes
 from cuecard.sessions import store
 from cuecard.sessions.base import Session, SessionInfo, SessionKey
-from cuecard.sessions.store import WAIT_SECONDS, Filter, Owner, Store, Values
+from cuecard.sessions.store import WAIT_SECONDS, Filter, Owner, Store
 
 
 class _Stored(Struct):
@@ -101,10 +101,6 @@ class InMemorySessionService(Store):
             state = store.state_of([(app_name,), (app_name, user_id)], self._state)
         return store.decode_state(state)
 
-    async def _save_shared(self, changes: Values) -> None:
-        with self._lock:
-            store.apply(changes, self._state)
-
     def _get(self, key: SessionKey) -> _Stored:
         return self._sessions.get(key) or _Stored()
 
@@ -180,6 +176,7 @@ class _Lease:
         facts: Sequence[Fact] = (),
         expected: Changes | None = None,
         refresh: bool = False,
+        last: bool = False,
     ) -> Mapping[str, bytes] | None:
         service, key, stored = self._service, self._key, self._stored
         changes = store.by_owner(key, state)

@@ -79,10 +79,14 @@ MIGRATIONS: dict[str, Callable[[Database], None]] = {
 }
 
 
+APPLIED = "SELECT count(*) FROM cuecard_migrations"
+
+
 def version(db: Database) -> int:
-    if not db.run(db.HAS_SCHEMA):
-        return 0
-    applied: int = db.run("SELECT count(*) FROM cuecard_migrations")[0][0]
+    return checked(db, db.run(APPLIED)[0][0]) if db.run(db.HAS_SCHEMA) else 0
+
+
+def checked(db: Database, applied: int) -> int:
     if applied > len(MIGRATIONS):
         raise SessionError(
             f"The session store {db.place} is from a newer release of Cuecard (schema "

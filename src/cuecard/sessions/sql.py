@@ -20,9 +20,9 @@ from cuecard.sessions import store, tables
 from cuecard.sessions.base import Session, SessionInfo, SessionKey, key_of
 from cuecard.sessions.database import Database, random_id
 from cuecard.sessions.queues import busy
-from cuecard.sessions.store import Filter, Store, Values
+from cuecard.sessions.store import Filter, Store
 from cuecard.sessions.tables import Claim, Head
-from cuecard.sessions.worker import Worker, finish
+from cuecard.sessions.worker import Uncancellable, Worker, finish
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 30.0
@@ -93,7 +93,7 @@ class SqlStore(Store):
         self._cache = _Cache()
 
     async def _acquire(self, key: SessionKey, keep: bool) -> "_Lease":
-        claim = Claim(key, key_of(key), random_id(), keep)
+        claim = Claim(key, key_of(key), random_id())
         deadline = time.monotonic() + self.wait
         self._writer.leases.add(claim.token)
         try:
@@ -109,9 +109,10 @@ class SqlStore(Store):
                     raise SessionError("The session store was removed while it was in use.")
                 history = read
         except BaseException:
-            _give_back(self._writer, claim)
+            self._writer.post(tables.release, claim)
+            self._writer.leases.discard(claim.token)
             raise
-        return _Lease(self._writer, self._cache, claim, history, state)
+        return _Lease(self._writer, self._cache, claim, history, state, keep)
 
     async def _read(self, read: Callable[[Database], T]) -> T | None:
         """What `read` finds in one snapshot, or None if there is no store yet."""
@@ -134,7 +135,7 @@ class SqlStore(Store):
                 self._cache.drop(key)
                 return None
             self._cache.keep(key, history := self._cache.get(key).caught_up(db, head))
-            state = store.decode_state(store.state_of(owners, tables.read_state(db, owners)))
+            state = store.decode_state(store.state_of(owners, tables.ask_state(db, owners)()))
             rest = state, list(history.messages), head.progress
             return Session(*astuple(head.info()) + rest)
 
@@ -145,14 +146,8 @@ class SqlStore(Store):
     ) -> dict[str, Any]:
         Filter(app_name, user_id).checked()
         owners = [(app_name,), (app_name, user_id)]
-        held = await self._read(lambda db: tables.read_state(db, owners))
+        held = await self._read(lambda db: tables.ask_state(db, owners)())
         return store.decode_state(store.state_of(owners, held or {}))
-
-    async def _save_shared(self, changes: Values) -> None:
-        cancelled = await finish(future := self._writer.submit(tables.save_shared, changes))
-        future.result()
-        if cancelled:
-            raise cancelled
 
     async def _calls(
         self, key: SessionKey, turn: int | None, offset: int, limit: int | None
@@ -204,11 +199,6 @@ class SqlStore(Store):
         await self._writer.close()
 
 
-def _give_back(writer: Worker, claim: Claim) -> None:
-    writer.post(tables.release, claim)
-    writer.leases.discard(claim.token)
-
-
 class _Lease:
     def __init__(
         self,
@@ -217,23 +207,25 @@ class _Lease:
         claim: Claim,
         history: _History,
         state: dict[str, bytes],
+        keep: bool,
     ) -> None:
-        self._writer = writer
-        self._cache = cache
-        self._claim = claim
+        self._writer, self._cache, self._claim, self._keep = writer, cache, claim, keep
         self._history = history
-        self._saves = 0
-        self._ended = False
+        self._made = self._stored = 0  # the numbers of its latest saves
+        self._line: Uncancellable | None = None  # done once the latest has ended
+        self._may_write = self._is_held = True
         self.exists = history.head is not None
         self.messages = history.messages
         self.state = state
         self.progress = history.head.progress if history.head else b""
 
     def release(self) -> None:
-        self._ended = True
-        if self._history.head and not self._claim.failed:
+        self._may_write = False
+        if self._history.head:
             self._cache.keep(self._claim.key, self._history)
-        _give_back(self._writer, self._claim)
+        if self._is_held:
+            self._writer.post(tables.release, self._claim)
+        self._writer.leases.discard(self._claim.token)
 
     async def save(
         self,
@@ -245,12 +237,11 @@ class _Lease:
         facts: Sequence[Fact] = (),
         expected: Changes | None = None,
         refresh: bool = False,
+        last: bool = False,
     ) -> Mapping[str, bytes] | None:
         claim, messages = self._claim, list(messages)
-        if self._ended:
-            raise store.lost(claim.session)
         changes = store.by_owner(claim.session, state)
-        if not claim.keep:
+        if not self._keep:
             messages, calls, facts, changes = [], (), (), store.only_shared(changes)
         parts: tables.Parts = {}
         try:
@@ -262,28 +253,55 @@ class _Lease:
                 f"A message or prompt of session {claim.session.session_id!r} cannot be stored: "
                 f"{error}. It must be valid Unicode text and JSON values."
             ) from None
-        self._saves += 1
-        save = tables.Save(
-            claim,
-            self._saves,
-            *store.advance("", 0, messages, calls),
-            messages=bodies,
-            calls=call_rows,
-            parts={name: part for name, part in parts.items() if name not in self._history.parts},
-            facts=fact_rows,
-            progress=progress,
-            state=changes,
-            expected=store.by_owner(claim.session, expected or {}),
-            refresh=refresh,
-        )
-        cancelled = await finish(future := self._writer.submit(tables.save, save))
-        if future.exception() not in (None, save.stale):
-            claim.failed.add(save.number)
-        saved: tables.Saved = future.result()
-        # Otherwise the history falls behind, and the next turn reads the rest.
-        if saved.head and saved.head.messages == len(self._history.messages) + len(messages):
-            extended = self._history.extended(saved.head, messages, bodies)
-            self._history = replace(extended, parts=set(parts) or self._history.parts)
+        before, ended = self._line, Uncancellable()
+        self._line = ended
+        try:
+            cancelled = await finish(before) if before else None  # this one builds on its head
+            if not self._may_write:
+                raise store.lost(claim.session)
+            self._made += 1
+            save = tables.Save(
+                *(claim, self._made, self._stored),
+                last=last and self._keep,  # only a head can show that a last save was stored
+                head=self._head_after(messages, calls, facts, progress) if self._keep else None,
+                messages=bodies,
+                calls=call_rows,
+                parts={name: parts[name] for name in parts if name not in self._history.parts},
+                facts=fact_rows,
+                state=changes,
+                expected=store.by_owner(claim.session, expected or {}),
+                refresh=refresh,
+            )
+            future = self._writer.submit(tables.save, save, Uncancellable)
+            cancelled = await finish(future, cancelled)
+            shared: Mapping[str, bytes] | None = future.result()
+            self._stored, self._is_held = save.number, not save.last
+            if save.head:
+                extended = self._history.extended(save.head, messages, bodies)
+                self._history = replace(extended, parts=set(parts) or self._history.parts)
+        finally:
+            ended.set_result(None)
         if cancelled:
             raise cancelled
-        return saved.shared
+        return shared
+
+    def _head_after(
+        self,
+        messages: Sequence[Message],
+        calls: Sequence[CallRecord],
+        facts: Sequence[Fact],
+        progress: bytes,
+    ) -> Head:
+        claim, now = self._claim, time.time()
+        head = self._history.head or Head(claim.key, random_id(), *claim.names, created_at=now)
+        title, turns = store.advance(head.title.decode(), head.turns, messages, calls)
+        return replace(
+            head,
+            title=title.encode(),
+            turns=turns,
+            updated_at=now,
+            progress=progress,
+            messages=head.messages + len(messages),
+            calls=head.calls + len(calls),
+            facts=head.facts + len(facts),
+        )

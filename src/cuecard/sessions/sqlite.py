@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cuecard.core.errors import SessionError
 from cuecard.sessions import home, schema
-from cuecard.sessions.database import DAMAGED, Database, Row, random_id
+from cuecard.sessions.database import DAMAGED, Database, MissingRow, Mode, Row, random_id
 from cuecard.sessions.sql import PATIENCE_SECONDS, SqlStore
 from cuecard.sessions.store import WAIT_SECONDS
 
@@ -65,12 +65,12 @@ def _code(error: Exception) -> int:
 
 class _Sqlite(Database):
     COMPACT = "WITHOUT ROWID"
+    ROWS = "SELECT * FROM (VALUES {})"
     CONTAINS = "instr({}, ?) > 0"
     HAS_SCHEMA = "SELECT 1 FROM sqlite_master WHERE name = 'cuecard_migrations'"
 
     def __init__(self, file: Path) -> None:
         self.place = str(file)
-        self.begin = {"read": "BEGIN", "write": "BEGIN IMMEDIATE", "exclusive": "BEGIN IMMEDIATE"}
         self._file = file
         self._holders = Path(f"{file}-holders")
         self._connection: sqlite3.Connection | None = None
@@ -106,9 +106,17 @@ class _Sqlite(Database):
             self._remove(self._held[0])
         self._connection = self._held = None
 
-    def run(self, sql: str, *parameters: object) -> list[Row]:
+    def begin(self, mode: Mode) -> None:
+        self.send("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+
+    def send(self, sql: str, *parameters: object) -> list[Row]:
         assert self._connection
         return self._connection.execute(sql, parameters).fetchall()
+
+    def change(self, sql: str, *parameters: object, rows: int) -> None:
+        assert self._connection
+        if self._connection.execute(sql, parameters).rowcount != rows:
+            raise MissingRow
 
     def holder(self) -> int:
         # Within a write, so nobody sees our file between its creation and its lock.

@@ -216,9 +216,6 @@ class Store(SessionService):
     async def _delete(self, which: Filter) -> int: ...
 
     @abstractmethod
-    async def _save_shared(self, changes: Values) -> None: ...
-
-    @abstractmethod
     async def _calls(
         self, key: SessionKey, turn: int | None, offset: int, limit: int | None
     ) -> list[CallRecord]: ...
@@ -260,15 +257,6 @@ class Store(SessionService):
         if made is None:
             raise lost(key)
         return made
-
-    async def save_shared_state(
-        self, *, app_name: str, user_id: str | None = None, changes: Changes
-    ) -> None:
-        Filter(app_name, user_id).checked()
-        for name in changes:
-            if scope_of(name) == "session":
-                raise SessionError(f"State key {name!r:.60} belongs to a session.")
-        await self._save_shared(by_owner(SessionKey(app_name, user_id, ""), changes))
 
     async def get_calls(
         self,

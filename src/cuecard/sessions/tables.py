@@ -7,7 +7,6 @@ part is deleted with the last session that uses it.
 Rows are written in the order of their keys, so that two servers seldom deadlock.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
@@ -17,22 +16,24 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import astuple, replace
 
-from cuecard.core.errors import SessionError, StaleStateError
+from cuecard.core.errors import SessionError
 from cuecard.core.facts import Fact
 from cuecard.core.messages import Message
 from cuecard.core.prompts import CallRecord, Prompt, Section
 from cuecard.sessions import schema, store
 from cuecard.sessions.base import HASH_BYTES, SessionInfo, SessionKey, digest, key_of
-from cuecard.sessions.database import Damaged, Database, Row, random_id
+from cuecard.sessions.database import Damaged, Database, MissingRow, Row, spread
 from cuecard.sessions.store import Filter, Owner, Values
 
 T = TypeVar("T")
 Part = Prompt | Section | str
 Parts = dict[bytes, Part]  # by hash
+Held = dict[Owner, dict[str, bytes]]  # state, by its owner and then its key
 decode_message: Callable[[bytes], Message] = msgspec.json.Decoder(Message).decode
 decode_fact: Callable[[bytes], Fact] = msgspec.json.Decoder(Fact).decode
 decode_call = msgspec.json.Decoder(CallRecord).decode  # without its prompt and late message
 _NO_PROMPT = Prompt(())
+_HEADS = "SELECT * FROM cuecard_sessions WHERE key IN ({})"
 _ALL = 2**62  # as a LIMIT
 
 
@@ -65,36 +66,32 @@ class Claim(Struct):
     session: SessionKey
     key: bytes
     token: int
-    keep: bool
-    failed: set[int] = set()  # the saves that it was told had failed
 
     @property
     def names(self) -> tuple[str, str, str]:
         return self.session.app_name, self.session.user_id or "", self.session.session_id
 
-    def row(self, holder: int, saves: int) -> Row:
-        return self.key, holder, self.token, saves, *self.names
-
 
 class Save(Struct):
+    """All that a save writes. A lease has one writer, so only shared state has to be read first."""
+
     claim: Claim
     number: int  # from 1 in each turn, so that one repeated after a lost reply is stored once
-    title: str
-    turns: int
+    earlier: int  # the number of the last that the turn knows to be stored
+    last: bool  # the lease ends with it
+    head: Head | None  # as it leaves the session, if that is kept
     messages: list[bytes]
     calls: list[Row]  # as `encode_call` gives them
     parts: Parts  # those that the session is not known to use already
     facts: list[tuple[int, bytes]]  # with their turns
-    progress: bytes
     state: Values
     expected: Values
     refresh: bool
-    stale: StaleStateError | None = None  # what the last attempt found, as its reply may be lost
+    in_doubt: bool = False  # it was sent before, and the reply may have been lost
 
-
-class Saved(Struct):
-    head: Head | None  # None if an earlier attempt had stored it, or the session is not kept
-    shared: dict[str, bytes] | None
+    @property
+    def lease(self) -> Row:
+        return self.claim.key, self.claim.token, self.earlier
 
 
 def encode_call(call: CallRecord, parts: Parts) -> Row:
@@ -115,114 +112,126 @@ def encode_call(call: CallRecord, parts: Parts) -> Row:
 def claim(db: Database, claims: list[Claim]) -> list[tuple[Head | None, dict[str, bytes]] | None]:
     """Take the leases that are free, and give those sessions' heads and state."""
     with db.transaction("write"):
-        schema.version(db)  # a newer release may have migrated the store since it was opened
-        me, keys = db.holder(), sorted([c.key for c in claims])
-        held = _leases(db, keys)
-        # Our own rows are left over, since turns queue up within a process before they get here.
-        gone = {h for h in {row[1] for row in held.values()} if h == me or not db.is_alive(h)}
-        left = [(key, token) for key, holder, token, _ in held.values() if holder in gone]
-        db.run_all(_delete_pairs("leases", "key, token"), left)
-        free = [c for c in claims if c.key not in held or held[c.key][1] in gone]
-        db.upsert("cuecard_leases", "key", "", sorted([c.row(me, 0) for c in free]))
-        tokens = {row[2] for row in _leases(db, keys).values()}
-        won = [c for c in claims if c.token in tokens]
-        heads = read_heads(db, [c.key for c in won])
-        state = read_state(db, {owner for c in won for owner in store.owners(c.session)})
+        me = db.holder()
+        rows = sorted([(c.key, me, c.token, 0, *c.names) for c in claims])
+        db.upsert("cuecard_leases", "key", "", rows)
+        keys, columns = [c.key for c in claims], f"key, token, holder, ({schema.APPLIED})"
+        leases = db.send_all(f"SELECT {columns} FROM cuecard_leases WHERE key IN ({{}})", keys)
+        sessions = db.send_all(_HEADS, keys)
+        state = ask_state(db, {owner for c in claims for owner in store.owners(c.session)})
+    ours, won, others = {c.token for c in claims}, set(), []
+    for key, token, holder, applied in leases:
+        schema.checked(db, applied)  # a newer release may have migrated the store meanwhile
+        if token in ours:
+            won.add(token)
+        else:
+            others.append((key, token, holder))
+    if others and _free_abandoned(db, others):
+        return claim(db, claims)
+    heads, held = _by_key(sessions), state()
     return [
-        (heads.get(c.key), store.state_of(store.owners(c.session), state))
-        if c.token in tokens
+        (heads.get(c.key), store.state_of(store.owners(c.session), held))
+        if c.token in won
         else None
         for c in claims
     ]
 
 
+def _free_abandoned(db: Database, leases: list[Row]) -> bool:
+    """Our own are left over, since turns queue up within a process before they get here."""
+    with db.transaction("write"):
+        me = db.holder()
+        gone = {h for h in {holder for *_, holder in leases} if h == me or not db.is_alive(h)}
+        abandoned = sorted([lease for lease in leases if lease[-1] in gone])
+        db.send_all(
+            f"DELETE FROM cuecard_leases WHERE {_among(db, 'key, token, holder')}", abandoned
+        )
+    return bool(gone)
+
+
 def release(db: Database, claims: list[Claim]) -> list[None]:
     with db.transaction("write"):
         pairs = sorted([(c.key, c.token) for c in claims])
-        db.run_all(_delete_pairs("leases", "key, token"), pairs)
+        db.send_all(f"DELETE FROM cuecard_leases WHERE {_among(db, 'key, token')}", pairs)
     return [None] * len(claims)
 
 
-def save(db: Database, saves: list[Save]) -> list[Saved | SessionError]:
-    """Store, in order, each save that still has its lease and finds the state as it expects."""
-    results: list[Saved | SessionError] = []
-    accepted: list[Save] = []
-    kept: list[tuple[Save, Head]] = []  # with the session as it was before
-    with db.transaction("write"):
-        me, keys = db.holder(), sorted({s.claim.key for s in saves})
-        leases, heads = _leases(db, keys, db.FOR_UPDATE), read_heads(db, keys)
-        _lock(db, [values for s in saves for values in (s.state, s.expected)])
-        readers = [s.claim.session for s in saves if s.expected or s.refresh]
-        state = read_state(db, {owner for key in readers for owner in store.owners(key)[:2]})
-        for s in saves:
-            key, head = s.claim.key, None
-            _, _, token, last = leases.get(key, (None,) * 4)
-            # A save can be stored though its reply was lost. That turn no longer knows its history.
-            if token != s.claim.token or last in s.claim.failed:
-                results.append(store.lost(s.claim.session))
-                continue
-            if s.number > last:
-                s.stale = store.stale(s.expected, state)
-                if not s.stale:
+def save(db: Database, saves: list[Save]) -> list[dict[str, bytes] | SessionError | None]:
+    """Store, in order, each save that still has its lease and finds the state as it expects.
+
+    Gives each its error or, if it asked, the shared state.
+    """
+    errors: list[SessionError | None] = []
+    accepted = []
+    try:
+        with db.transaction("write"):
+            touched = [store.only_shared(values) for s in saves for values in (s.state, s.expected)]
+            db.lock({key_of(owner) for values in touched for owner, _ in values})
+            held = ask_state(db, {owner for s in saves for owner, _ in s.expected})()
+            for s in saves:
+                if s.in_doubt and _was_stored(db, s):
+                    errors.append(None)
+                    continue
+                errors.append(stale := store.stale(s.expected, held))
+                if not stale:
+                    s.in_doubt = True
                     accepted.append(s)
-                    store.apply(s.state, state)
-                if not s.stale and s.claim.keep:
-                    before = heads.get(key) or Head(key, random_id(), *s.claim.names)
-                    kept.append((s, before))
-                    heads[key] = head = _advance(before, s)
-            shared = store.state_of(store.owners(s.claim.session)[:2], state) if s.refresh else None
-            results.append(s.stale or Saved(head, shared))
-        renewed = {s.claim.key: s.claim.row(me, s.number) for s in accepted}
-        db.upsert("cuecard_leases", "key", "holder saves", renewed.values())
-        advanced = {head.key: astuple(heads[head.key]) for _, head in kept}
-        changing = "title turns updated_at progress messages calls facts"
-        db.upsert("cuecard_sessions", "key", changing, advanced.values())
-        _append(db, kept)
-        _write_state(db, [s.state for s in accepted])
-    return results
+                    store.apply(s.state, held)
+            _renew(db, accepted)
+            _append(db, [(s, s.head) for s in accepted if s.head])
+            _write_state(db, [s.state for s in accepted])
+            readers = [s.claim.session for s in saves if s.refresh]
+            shared = ask_state(db, {owner for key in readers for owner in store.owners(key)[:2]})
+    except MissingRow:
+        if len(saves) > 1:
+            raise  # the worker tries each alone
+        return [store.lost(saves[0].claim.session)]
+    held = shared()
+    return [
+        error or (store.state_of(store.owners(s.claim.session)[:2], held) if s.refresh else None)
+        for s, error in zip(saves, errors, strict=True)
+    ]
 
 
-def _advance(head: Head, s: Save) -> Head:
-    now = time.time()
-    return replace(
-        head,
-        title=head.title or s.title.encode(),
-        turns=max(head.turns, s.turns),
-        created_at=head.created_at or now,
-        updated_at=now,
-        progress=s.progress,
-        messages=head.messages + len(s.messages),
-        calls=head.calls + len(s.calls),
-        facts=head.facts + len(s.facts),
-    )
+def _was_stored(db: Database, s: Save) -> bool:
+    query = f"SELECT token, saves FROM cuecard_leases WHERE key = ? {db.FOR_UPDATE}"
+    if db.run(query, s.claim.key) == [(s.claim.token, s.number)]:
+        db.send("UPDATE cuecard_leases SET holder = ? WHERE key = ?", db.holder(), s.claim.key)
+        return True
+    return s.last and read_heads(db, [s.claim.key]).get(s.claim.key) == s.head
+
+
+def _renew(db: Database, saves: list[Save]) -> None:
+    """Fail unless each lease is as its turn left it. Then number the save, or end the lease."""
+    where = f"WHERE {_among(db, 'key, token, saves')}"
+    ending = sorted([s.lease for s in saves if s.last])
+    for sql, values, rows in spread(f"DELETE FROM cuecard_leases {where}", ending):
+        db.change(sql, *values, rows=rows)
+    by_step = defaultdict(list)
+    for s in saves:
+        if not s.last:
+            by_step[s.number - s.earlier].append(s.lease)
+    update = f"UPDATE cuecard_leases SET holder = ?, saves = saves + ? {where}"
+    for step, leases in by_step.items():
+        for sql, values, rows in spread(update, sorted(leases)):
+            db.change(sql, db.holder(), step, *values, rows=rows)
 
 
 def _append(db: Database, saves: list[tuple[Save, Head]]) -> None:
-    messages = [(h.id, n, body) for s, h in saves for n, body in enumerate(s.messages, h.messages)]
-    calls = [(h.id, n, *row) for s, h in saves for n, row in enumerate(s.calls, h.calls)]
-    facts = [(h.id, n, *row) for s, h in saves for n, row in enumerate(s.facts, h.facts)]
-    db.run_all("INSERT INTO cuecard_messages VALUES {}", messages)
-    db.run_all("INSERT INTO cuecard_calls VALUES {}", calls)
-    db.run_all("INSERT INTO cuecard_facts VALUES {}", facts)
+    changing = "title turns updated_at progress messages calls facts"
+    db.upsert("cuecard_sessions", "key", changing, [astuple(head) for _, head in saves])
+    messages, calls, facts, uses = [], [], [], []
+    for s, h in saves:
+        messages += [(h.id, n, m) for n, m in enumerate(s.messages, h.messages - len(s.messages))]
+        calls += [(h.id, n, *row) for n, row in enumerate(s.calls, h.calls - len(s.calls))]
+        facts += [(h.id, n, *row) for n, row in enumerate(s.facts, h.facts - len(s.facts))]
+        uses += [(h.id, name) for name in s.parts]
+    db.send_all("INSERT INTO cuecard_messages VALUES {}", messages)
+    db.send_all("INSERT INTO cuecard_calls VALUES {}", calls)
+    db.send_all("INSERT INTO cuecard_facts VALUES {}", facts)
     parts = {name: part for s, _ in saves for name, part in s.parts.items()}
-    for (name,) in db.run_all("SELECT hash FROM cuecard_parts WHERE hash IN ({})", parts):
-        del parts[name]
     db.upsert("cuecard_parts", "hash", "", [(name, encode(parts[name])) for name in sorted(parts)])
-    uses = sorted([(head.id, name) for s, head in saves for name in s.parts])
-    db.upsert("cuecard_uses", "session, part", "", uses)
-
-
-def save_shared(db: Database, saves: list[Values]) -> list[None]:
-    with db.transaction("write"):
-        schema.version(db)
-        _lock(db, saves)
-        _write_state(db, saves)
-    return [None] * len(saves)
-
-
-def _lock(db: Database, touched: list[Values]) -> None:
-    """An app's or a user's state has one writer at a time. A session's has its lease."""
-    db.lock(map(key_of, {owner for values in touched for owner, _ in store.only_shared(values)}))
+    db.upsert("cuecard_uses", "session, part", "", sorted(uses))
 
 
 def _write_state(db: Database, saves: list[Values]) -> None:
@@ -232,7 +241,8 @@ def _write_state(db: Database, saves: list[Values]) -> None:
         for (owner, name), value in final.items()
     ]
     db.upsert("cuecard_state", "owner, name", "value", [row for row in rows if row[2]])
-    db.run_all(_delete_pairs("state", "owner, name"), [row[:2] for row in rows if not row[2]])
+    removed = [row[:2] for row in rows if not row[2]]
+    db.send_all(f"DELETE FROM cuecard_state WHERE {_among(db, 'owner, name')}", removed)
 
 
 def delete(db: Database, which: Filter, limit: int) -> list[bytes]:
@@ -240,13 +250,13 @@ def delete(db: Database, which: Filter, limit: int) -> list[bytes]:
     with db.transaction("exclusive"):
         heads = find(db, which, limit)
         keys, ids = [head.key for head in heads], [head.id for head in heads]
-        used = set(db.run_all("SELECT part FROM cuecard_uses WHERE session IN ({})", ids))
+        used = set(db.send_all("SELECT part FROM cuecard_uses WHERE session IN ({})", ids))
         for table in ("messages", "calls", "facts", "uses"):
-            db.run_all(f"DELETE FROM cuecard_{table} WHERE session IN ({{}})", ids)
-        db.run_all("DELETE FROM cuecard_sessions WHERE key IN ({})", keys)
-        db.run_all("DELETE FROM cuecard_leases WHERE key IN ({})", keys)
-        db.run_all("DELETE FROM cuecard_state WHERE owner IN ({})", keys)
-        db.run_all(
+            db.send_all(f"DELETE FROM cuecard_{table} WHERE session IN ({{}})", ids)
+        db.send_all("DELETE FROM cuecard_sessions WHERE key IN ({})", keys)
+        db.send_all("DELETE FROM cuecard_leases WHERE key IN ({})", keys)
+        db.send_all("DELETE FROM cuecard_state WHERE owner IN ({})", keys)
+        db.send_all(
             "DELETE FROM cuecard_parts WHERE hash IN ({}) "
             "AND (SELECT 1 FROM cuecard_uses WHERE part = hash LIMIT 1) IS NULL",
             [name for (name,) in used],
@@ -271,17 +281,25 @@ def find(db: Database, which: Filter, limit: int | None) -> list[Head]:
 
 
 def read_heads(db: Database, keys: Iterable[bytes]) -> dict[bytes, Head]:
-    rows = db.run_all("SELECT * FROM cuecard_sessions WHERE key IN ({})", keys)
-    return {row[0]: Head(*row) for row in rows}
+    return _by_key(db.send_all(_HEADS, keys))
 
 
-def read_state(db: Database, owners: Collection[Owner]) -> dict[Owner, dict[str, bytes]]:
+def _by_key(heads: Iterable[Row]) -> dict[bytes, Head]:
+    return {row[0]: Head(*row) for row in heads}
+
+
+def ask_state(db: Database, owners: Collection[Owner]) -> Callable[[], Held]:
+    """Send the query, and give a function that waits for its answer."""
     by_key = {key_of(owner): owner for owner in owners}
-    held: dict[Owner, dict[str, bytes]] = {}
-    query = "SELECT owner, name, value FROM cuecard_state WHERE owner IN ({})"
-    for key, name, value in sorted(db.run_all(query, by_key)):
-        held.setdefault(by_key[key], {})[name] = value
-    return held
+    rows = db.send_all("SELECT owner, name, value FROM cuecard_state WHERE owner IN ({})", by_key)
+
+    def answer() -> Held:
+        held: Held = {}
+        for key, name, value in sorted(rows):
+            held.setdefault(by_key[key], {})[name] = value
+        return held
+
+    return answer
 
 
 def read_messages(db: Database, head: Head, start: int) -> list[bytes]:
@@ -304,7 +322,7 @@ def read_all(
     """All the messages, calls or facts of several sessions."""
     by_key, found = {key_of(session): session for session in sessions}, defaultdict(list)
     query = f"SELECT key, body FROM cuecard_sessions JOIN cuecard_{table} ON session = id"
-    for key, body in db.run_all(query + " WHERE key IN ({}) ORDER BY key, position", by_key):
+    for key, body in db.send_all(query + " WHERE key IN ({}) ORDER BY key, position", by_key):
         found[by_key[key]].append(decode(body))
     return found
 
@@ -326,7 +344,7 @@ def read_calls(
     ]
     wanted = {name for _, names in calls for name in names}
     query = "SELECT hash, body FROM cuecard_parts WHERE hash IN ({})"
-    bodies: dict[bytes, bytes] = dict(db.run_all(query, wanted))
+    bodies: dict[bytes, bytes] = dict(db.send_all(query, wanted))
     if any(digest(bodies.get(name, b"")) != name for name in wanted):
         raise Damaged("a part of a prompt is missing or changed")
     decoded: dict[bytes, object] = {}
@@ -364,14 +382,8 @@ def _at_most(number: int | None) -> int:
     return _ALL if number is None else min(number, _ALL)
 
 
-def _leases(db: Database, keys: list[bytes], lock: str = "") -> dict[bytes, Row]:
-    query = "SELECT key, holder, token, saves FROM cuecard_leases WHERE key IN ({}) ORDER BY key "
-    return {row[0]: row for row in db.run_all(query + lock, keys)}
-
-
-def _delete_pairs(table: str, columns: str) -> str:
-    # With the inner SELECT, SQLite uses the index.
-    return f"DELETE FROM cuecard_{table} WHERE ({columns}) IN (SELECT * FROM (VALUES {{}}) AS gone)"
+def _among(db: Database, columns: str) -> str:
+    return f"({columns}) IN ({db.ROWS})"
 
 
 def _where(which: Filter) -> tuple[str, list[object]]:

@@ -33,6 +33,13 @@ class _Job(Struct):
     deadline: float = 0.0
 
 
+class Uncancellable(asyncio.Future[Any]):
+    """A task that is cancelled while it waits for this gets the cancellation afterwards."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
 class Worker:
     """Work that arrives during one commit shares the next: a sync to disk serves many turns."""
 
@@ -46,10 +53,14 @@ class Worker:
         self._lock = threading.RLock()  # the garbage collector may end a lease at any moment
         self._thread: threading.Thread | None = None
 
-    def submit(self, operation: Operation | None, item: Any = None) -> asyncio.Future[Any]:
+    def submit(
+        self,
+        operation: Operation | None,
+        item: Any = None,
+        kind: type[asyncio.Future[Any]] = asyncio.Future,
+    ) -> asyncio.Future[Any]:
         """The result, or None if there is no store to read. Cancelling drops work not begun."""
-        loop = asyncio.get_running_loop()
-        future = loop.create_future()
+        future = kind()
         self._put(_Job(operation, item, future, time.monotonic() + self._patience))
         self._watch(future)
         return future
@@ -135,7 +146,7 @@ class Worker:
                     for job in jobs:
                         self._run(operation, [job])
                 else:
-                    self._fail(jobs, error)
+                    self._fail(jobs, self._cause_of(error))
             else:
                 _deliver(jobs, results)
             break
@@ -157,6 +168,15 @@ class Worker:
             self._ready = True
         return True
 
+    def _cause_of(self, error: Exception) -> Exception:
+        """A statement may have failed because a newer release has changed the tables."""
+        try:
+            if self._ready:
+                schema.version(self._database)
+        except Exception as newer:
+            return newer if isinstance(newer, SessionError) else error
+        return error
+
     def _fail(self, jobs: list[_Job], error: Exception) -> None:
         message = str(error)
         if not isinstance(error, SessionError):
@@ -166,14 +186,16 @@ class Worker:
         _deliver(jobs, [SessionError(message) for _ in jobs])
 
 
-async def finish(future: asyncio.Future[Any]) -> asyncio.CancelledError | None:
-    """Wait for a future come what may, and return the cancellation that was held back."""
-    cancelled = None
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
+async def finish(
+    future: asyncio.Future[Any], cancelled: asyncio.CancelledError | None = None
+) -> asyncio.CancelledError | None:
+    """Wait for an `Uncancellable` to succeed or fail, and return a cancellation that it delayed."""
+    try:
+        await future
+    except SessionError:
+        pass
+    except asyncio.CancelledError as error:
+        cancelled = error
     if cancelled and future.exception() and (task := asyncio.current_task()):
         task.uncancel()
         task.cancel()  # the caller gets the failure now, and the cancellation at its next wait
