@@ -18,6 +18,7 @@ OPENING = "(The conversation begins.)"  # for an API that wants the user to spea
 # Base64 of "skip_thought_signature_validator": Google's stand-in for a call that it did not make.
 UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 _INVALID = "invalid_arguments"
+_decode_object = msgspec.json.Decoder(Json).decode
 
 
 def raw(value: Any) -> Raw:
@@ -76,7 +77,7 @@ def tool_name(given: str) -> str:
 def arguments(written: str) -> Json:
     """A call's arguments as an object, even if the model wrote something else."""
     try:
-        return msgspec.json.decode(written, type=Json)
+        return _decode_object(written)
     except (ValueError, RecursionError):
         return {_INVALID: written} if written.strip() else {}
 

@@ -176,13 +176,16 @@ class _Given(Struct):
     tool_call_id: str | None = None
 
 
+_decode_given = msgspec.json.Decoder(list[_Given]).decode
+
+
 def parse_messages(messages: Messages) -> tuple[str | None, list[Message]]:
     """The system messages that begin a Chat Completions history, and the conversation after."""
     if messages is None:
         return None, []
     listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
     try:
-        given = msgspec.json.decode(to_json(listed), type=list[_Given])
+        given = _decode_given(to_json(listed))
     except (TypeError, ValueError, msgspec.DecodeError) as error:
         raise ConfigError(
             f"messages must be text, or a list of {{'role', 'content'}} items: {error}"

@@ -67,7 +67,7 @@ def result_of(
     ]
     text = "\n\n".join([message.text for message in said if message.text])
     last = next((m for m in reversed(said) if not m.calls), said[-1] if said else None)
-    agent = last.agent if last else run.speaker
+    agent = last.agent if last else run.session.speaker
     shape = member.output if (member := run.team.members.get(agent)) else None
     answered = bool(last and not last.calls and not refused)
     answer: tuple[Any] | AnswerError

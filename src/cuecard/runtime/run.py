@@ -9,11 +9,10 @@ from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError
-from cuecard.core.events import Event, NoticeEvent, StateEvent, TextEvent
+from cuecard.core.events import Event, NoticeEvent, TextEvent
 from cuecard.core.facts import Fact
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.core.prompts import Section
-from cuecard.core.state import Changes
 from cuecard.extensions.base import Extension
 from cuecard.extensions.stand_ins import StandIns
 from cuecard.models.base import Model, ModelSettings
@@ -21,7 +20,7 @@ from cuecard.prompt.config import ReadonlyContext, SessionView
 from cuecard.runtime.emitting import Outbox, emit
 from cuecard.runtime.options import Policy, RunOptions, outer_extensions
 from cuecard.runtime.records import Frame, TurnRecord, Window
-from cuecard.runtime.session import OpenSession, decoded
+from cuecard.runtime.session import OpenSession
 from cuecard.runtime.team import Member, Team, overridden
 from cuecard.sessions.base import Lease, SessionKey
 from cuecard.tools.base import Lasts, Tool
@@ -58,7 +57,8 @@ class Run:
         listens: bool,
     ) -> None:
         self.team, self.policy, self.options, self.work = team, policy, options, work
-        self.session = session = OpenSession(key, lease, team, self._announce)
+        self.outbox = Outbox(traces=options.get("trace", False), listens=listens)
+        self.session = session = OpenSession(key, lease, team, self.outbox)
         self.view = SessionView(
             key.session_id,
             key.app_name,
@@ -67,7 +67,6 @@ class Run:
             session.messages,
             session.record.omitted,
         )
-        self.outbox = Outbox(traces=options.get("trace", False), listens=listens)
         self.extensions = [*policy.extensions, *options.get("extensions", ())]
         self.extensions += [one for one in outer_extensions.get() if one not in self.extensions]
         if not all(isinstance(extension, Extension) for extension in self.extensions):
@@ -96,23 +95,11 @@ class Run:
         assert self.session.record.current
         return self.session.record.current
 
-    @property
-    def speaker(self) -> str:
-        """The agent that an event is from, also before and after the loop."""
-        record = self.session.record
-        return (
-            record.current.frame.agent if record.current else record.active or self.team.root.name
-        )
-
-    def _announce(self, changes: Changes) -> None:
-        if changes and self.outbox.listens:
-            self.outbox.post(StateEvent(self.speaker, *decoded(changes)))
-
     async def show(self, text: str) -> None:
         """Begin a message to the user, a paragraph after the last."""
         spoke, self._has_spoken = self._has_spoken, True
         if self.outbox.listens:
-            await emit(TextEvent(self.speaker, f"\n\n{text}" if spoke else text))
+            await emit(TextEvent(self.session.speaker, f"\n\n{text}" if spoke else text))
 
     def latest_request(self) -> int | None:
         messages = self.session.messages

@@ -17,10 +17,12 @@ from cuecard.core.errors import (
     StateConflictError,
     StateError,
 )
+from cuecard.core.events import StateEvent
 from cuecard.core.facts import Fact, StateChange
 from cuecard.core.messages import ToolResult
 from cuecard.core.prompts import CallRecord
 from cuecard.core.state import Changes, to_json
+from cuecard.runtime.emitting import Outbox
 from cuecard.runtime.migration import load_record
 from cuecard.runtime.state import SHARED, State, Transaction
 from cuecard.runtime.team import Team
@@ -38,19 +40,23 @@ def decoded(changes: Changes) -> tuple[dict[str, object], tuple[str, ...]]:
 
 
 class OpenSession:
-    def __init__(
-        self, key: SessionKey, lease: Lease, team: Team, on_change: Callable[[Changes], None]
-    ) -> None:
+    def __init__(self, key: SessionKey, lease: Lease, team: Team, outbox: Outbox) -> None:
         self.key = key
         self.messages = list(lease.messages)
         self.record = load_record(lease.progress, key.session_id, self.messages, lease.state)
         self.state = State(lease.state, team.variables, has_user=key.user_id is not None)
         self.calls: list[CallRecord] = []  # these two are not stored yet
         self.facts: list[Fact] = []
-        self._lease, self._on_change = lease, on_change
+        self._lease, self._outbox, self._root = lease, outbox, team.root.name
         self._saved_messages, self._saved_record = len(self.messages), lease.progress
         self._saving = asyncio.Lock()
         self._failure: SessionError | None = None
+
+    @property
+    def speaker(self) -> str:
+        """The agent that an event is from, also before and after the loop."""
+        turn = self.record.current
+        return turn.frame.agent if turn else self.record.active or self._root
 
     def note(self, fact: Fact) -> None:
         self.facts.append(replace(fact, turn=self.record.turn, position=len(self.messages)))
@@ -198,7 +204,8 @@ class OpenSession:
             if key.startswith(SHARED):  # so that it does not pass for another's work
                 self.record.found[key] = crc32(raw or b"")
                 self.state.found.pop(key, None)
-        self._on_change(changed)
+        if changed and self._outbox.listens:
+            self._outbox.post(StateEvent(self.speaker, *decoded(changed)))
         if cancelled:
             raise cancelled
 
