@@ -23,12 +23,9 @@ class EventParser:
             rest.clear()
         events = piece.split(b"\n\n")
         rest += events.pop()
-        found = []
-        for event in events:
-            plain = event[:6] == b"data: " and 10 not in event  # one line: nearly every event
-            if data := event[6:] if plain else _data_of(event):
-                found.append(data)
-        return found
+        # Nearly every event is one line.
+        found = [e[6:] if e[:6] == b"data: " and 10 not in e else _data_of(e) for e in events]
+        return [*filter(None, found)]
 
     def _with_plain_line_ends(self, piece: bytes) -> bytes:
         start = self._after_cr and piece.startswith(b"\n")  # the second half of a CRLF

@@ -41,13 +41,13 @@ class Composed(Struct):
 
 async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
     """The next call, unless its guidance leaves the agent. With `stay`, that is ignored."""
-    member = actor.member
+    member, context = actor.member, actor.readonly_context()
     if member.has_computed_guidance or actor.extensions:
         (guidance, parts), outcome = await run_hook(actor, partial(_gather, actor, stay))
         if outcome and _leaves(actor, outcome, stay):
             return outcome
     else:
-        guidance, parts = await _guidance(actor, actor.readonly_context()), Parts()
+        guidance, parts = await _guidance(actor, context), Parts()
     tools = _all_tools(actor, parts)
     offered = await _offered(actor, tools, parts)
     if actor.replacement is not None or member.config.is_replacement:
@@ -58,11 +58,9 @@ async def compose(actor: Actor, *, stay: bool = False) -> Composed | Outcome:
             and parts.only is None
             and any(tool.spec.routes for tool in tools.values())
         )
-        memory = await _render(actor, "memory", member.agent.memory, actor.readonly_context())
+        memory = await _render(actor, "memory", member.agent.memory, context)
         slots = {
-            "user_instructions": await _render(
-                actor, "instruction", member.instruction, actor.readonly_context()
-            ),
+            "user_instructions": await _render(actor, "instruction", member.instruction, context),
             "planning": parts.planning,
             "tools": _tool_list(tuple(offered)),
             "skills": parts.skills,
@@ -162,6 +160,8 @@ async def _replacement(actor: Actor, parts: Parts) -> list[Section]:
 async def _render(
     actor: Actor, name: str, text: Text | None, context: ReadonlyContext
 ) -> list[Section]:
+    if text is None:
+        return []
     state = actor.session.state
     reads = state.temp_reads
     given: PromptText
