@@ -299,6 +299,24 @@ async def test_a_connection_that_another_model_kept_may_have_been_closed():
             assert (await ask(model_at(url, CHAT)))[0]
 
 
+@pytest.mark.skipif(sys.platform in ("darwin", "win32"), reason="the system has them loaded")
+async def test_authorities_are_loaded_once_and_names_are_still_checked(monkeypatch, tmp_path):
+    import trustme
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "own.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
+    loads, load = [], ssl.SSLContext.set_default_verify_paths
+    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda c: loads.append(load(c)))
+    async with serving(StrictProvider().handle, context) as url:
+        answers = await asyncio.gather(*[ask(model_at(url, CHAT)) for _ in range(5)])
+        assert all(text for text, *_ in answers)
+        with pytest.raises(ModelError, match=r"no secure connection.*localhost"):
+            await ask(model_at(url.replace("127.0.0.1", "localhost"), CHAT))
+    assert len(loads) == 1
+
+
 async def test_a_private_certificate_authority_can_be_trusted(monkeypatch, tmp_path):
     import trustme
 

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import os
 import ssl
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -114,7 +115,11 @@ def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
             raise ConfigError(
                 f"SSL_CERT_FILE names {file}, which cannot be used: {error}"
             ) from None
-    return context
+    if sys.platform in ("darwin", "win32"):  # the system itself checks each certificate
+        return context
+    # Elsewhere truststore would load every authority again for each connection, which takes as
+    # much CPU as ten turns. So keep the plain context that it has loaded them into.
+    return context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context
 
 
 def _hung_up(error: Exception) -> bool:
