@@ -48,3 +48,8 @@ def refuse_if_offline(agent: str, source: object) -> None:
     if block := _current.get() or (any(b.whole_process for b in blocks) and blocks[-1]):
         block.refusal = ConfigError(f"{source}: '{agent}' would call a real model. {block.reason}")
         raise block.refusal
+
+
+def is_offline() -> bool:
+    """Whether this task may call no real model."""
+    return _current.get() is not None

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from cuecard.core.caching import HOUR, MINUTE, cache_rules
 from cuecard.core.files import Location, Source
+from cuecard.core.offline import is_offline
 from cuecard.core.prices import cost_of_miss
 from cuecard.core.prompts import CallRecord, Insert, Place, Section, estimate_tokens
 
@@ -155,7 +156,7 @@ class WasteWatcher:
     def observe(self, session: object, call: CallRecord) -> str | None:
         """Take in a call as it is stored. Gives the notice, if this is the time for it."""
         agent = call.prompt.agent
-        if agent in self._told or not _could_be_cached(call):
+        if agent in self._told or is_offline() or not _could_be_cached(call):
             return None
         self._calls[agent] += 1
         last = self._latest.pop((session, _slot(call)), None)
