@@ -41,7 +41,6 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LISTS = (list, tuple, set, frozenset, Sequence)
 _NAMES = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}
-_fields = cache(msgspec.structs.fields)
 
 
 @dataclass(slots=True, eq=False)
@@ -294,6 +293,7 @@ def _convert(node: Node, kind: Any) -> Any:
     return None
 
 
+@cache
 def _options(kind: Any) -> list[Any]:
     bare = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     if get_origin(bare) in (Union, UnionType):
@@ -301,6 +301,7 @@ def _options(kind: Any) -> list[Any]:
     return [kind]
 
 
+@cache
 def _unwrap(kind: Any) -> tuple[Any, tuple[Any, ...]]:
     bare = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     return get_origin(bare) or bare, get_args(bare)
@@ -346,8 +347,13 @@ def _scalar(node: Node, text: str, options: list[Any]) -> Any:
     return None
 
 
+@cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
 def _struct(node: Node, given: dict[str, Node], kind: type[msgspec.Struct]) -> Any:
-    fields = {field.encode_name: field for field in _fields(kind)}
+    fields = _fields(kind)
     values: dict[str, Any] = {}
     for key, child in given.items():
         if not (field := fields.get(key)):

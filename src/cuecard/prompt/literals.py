@@ -43,11 +43,10 @@ def located(section: Section) -> Section:
     if section.lines or not (isinstance(at, Location) and at.file.endswith(".py")):
         return section
     unfilled = section.with_values({insert.name: insert.name for insert in section.inserts})
-    texts = [_plain(line) for line in unfilled.text.split("\n")]
-    file, found = at.file, _literals(at.file).find(texts, at.line)
+    file, (texts, found) = at.file, _find(_literals(at.file), unfilled.text, at.line)
     if 2 * sum(map(bool, found)) < sum(map(bool, texts)):  # as after `from prompts import POLICY`
-        for other in _imported(at.file):
-            there = _literals(other).find(texts, 1)
+        for other in filter(os.path.isfile, _imported(at.file, _read(at.file))):
+            _, there = _find(_literals(other), unfilled.text, 1)
             if sum(map(bool, there)) > sum(map(bool, found)):
                 file, found = other, there
     if not (first := next(filter(None, found), 0)):
@@ -117,6 +116,13 @@ class _Literals:
         return sum(map(str.__eq__, self._texts[index : index + len(texts)], texts))
 
 
+@lru_cache(maxsize=64)
+def _find(literals: _Literals, text: str, near: int) -> tuple[list[str], list[int]]:
+    """Each line of a text, and where it stands. A session's calls ask for the same text in turn."""
+    texts = [_plain(line) for line in text.split("\n")]
+    return texts, literals.find(texts, near)
+
+
 def _lines_of_text(source: str) -> Iterator[tuple[str, int]]:
     """Each line of each string's value, and where it begins. Adjacent literals are one string."""
     text, begins, line, end = "", 0, 1, 0
@@ -159,12 +165,14 @@ def _literals(file: str) -> _Literals:
 _parsed = lru_cache(maxsize=32)(_Literals)
 
 
-def _imported(file: str) -> Iterator[str]:
-    """The modules beside or below a file that it imports."""
-    for package, names in _IMPORT.findall(_read(file)):
+@lru_cache(maxsize=32)
+def _imported(file: str, source: str) -> list[str]:
+    """Where the modules that a file imports would be, if they are beside or below it."""
+    found = []
+    for package, names in _IMPORT.findall(source):
         for name in (package, *[f"{package}.{name}" for name in re.findall(r"[\w.]+", names)]):
             parts = name.strip(".").split(".")
             for below in (parts, parts[1:]):  # the first may be the file's own package
-                path = Path(file).parent.joinpath(*below)
-                if any(below) and os.path.isfile(module := f"{path}.py"):
-                    yield module
+                if any(below):
+                    found.append(f"{Path(file).parent.joinpath(*below)}.py")
+    return list(dict.fromkeys(found))
