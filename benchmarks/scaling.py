@@ -11,25 +11,29 @@ import asyncio
 import json
 import logging
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 
 import aiohttp
 from chat_apis import cpu_seconds
 from compare import children_cpu, postgres_server
+from evals_cpu import SCENARIO, write_project
 from server_load import TOKEN, started
 from workload import DYNAMIC, INSTRUCTION, MODEL, REPLY, TOOLS, past_turn, prompt_for, state_at
 
-from cuecard import Agent, Runner, load_agent, tool
+from cuecard import Agent, PromptEngine, Runner, load_agent, tool
 from cuecard.models import set_profile
 from cuecard.sessions import open_store
+from cuecard.sessions.tables import key_of
 from cuecard.testing import ScriptedModel, call
 
 HERE = Path(__file__).resolve().parent
@@ -72,12 +76,13 @@ async def turn_cost(runner: Runner, turns: int = 21) -> str:
     return show(costs[-15:])
 
 
-def command(*arguments: object, runs: int = 3) -> str:
+def command(*arguments: object, runs: int = 3, folder: Path | None = None, exit: int = 0) -> str:
     costs = []
     for _ in range(runs):
         start = children_cpu()
         words = [CUECARD, *map(str, arguments)]
-        subprocess.run(words, check=True, stdout=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
+        done = subprocess.run(words, input=b"", capture_output=True, cwd=folder, check=False)
+        assert done.returncode == exit, done.stderr.decode()
         costs.append((children_cpu() - start) * 1000)
     return show(costs)
 
@@ -165,16 +170,38 @@ async def stateless(scale: int, folder: Path) -> Rows:
 
 
 async def sessions(scale: int, folder: Path) -> Rows:
-    path, count = folder / "sessions.db", 500 * scale
+    path, count = folder / "sessions.db", 200
     agent = Agent("support", "Help.", model=ScriptedModel(["Hello."] * count))
     runner = Runner(agent, session_service=open_store(str(path)))
     await asyncio.gather(*(runner.run(f"Hi {n}", session_id=f"s{n}") for n in range(count)))
     await runner.session_service.close()
+    add_copies(path, 11_000 * scale // count - 1)
     state = "-s", "user_name=A", "-s", "ticket=1"
     resume = "run", "Hello", "--continue", "-a", AGENT_FILE, *state, "--store", path
-    yield "500 sessions: `cuecard run --continue`", command(*resume)
-    for name in ("list", "summary"):
-        yield f"… `cuecard sessions {name}`", command("sessions", name, "--store", path)
+    yield "11,000 sessions: `cuecard run --continue`", command(*resume)
+    for words in ("list -n 20", "list", "list --text nowhere", "summary"):
+        cost = command("sessions", *words.split(), "--store", path, runs=1)
+        yield f"… `cuecard sessions {words}`", cost
+
+
+def add_copies(path: Path, count: int) -> None:
+    """Older copies of every stored session. To take their turns would take minutes."""
+    changed = {
+        "key": "key_of(app_name, session_id || '-' || n)",
+        "id": "id + n * 1000003",
+        "session": "session + n * 1000003",
+        "session_id": "session_id || '-' || n",
+        "updated_at": "updated_at - n * 60",
+    }
+    copies = f"WITH copies(n) AS (SELECT 1 UNION SELECT n + 1 FROM copies WHERE n < {count})"
+    with closing(sqlite3.connect(path)) as database, database:
+        database.create_function("key_of", 2, lambda app, name: key_of((app, None, name)))
+        for kind in ("sessions", "messages", "calls", "facts", "uses"):
+            names = [row[1] for row in database.execute(f"PRAGMA table_info(cuecard_{kind})")]
+            values = ", ".join(changed.get(name, name) for name in names)
+            database.execute(
+                f"{copies} INSERT INTO cuecard_{kind} SELECT {values} FROM cuecard_{kind}, copies"
+            )
 
 
 async def state(scale: int, folder: Path) -> Rows:
@@ -325,6 +352,69 @@ async def scenarios(scale: int, folder: Path) -> Rows:
     yield "1,000 scripted turns: `cuecard test`", command("test", folder)
 
 
+async def datasets(scale: int, folder: Path) -> Rows:
+    write_project(folder, 500 * scale)
+    turn = {"user": "{question}", "model": "{word}", "expect": {"reply": {"equals": "{word}"}}}
+    scenario = {"agent": "../old.txt", "dataset": "../rows.csv", "turns": [turn]}
+    (own := folder / "scripted").mkdir()
+    (own / "a.scenario.yaml").write_text(json.dumps(scenario))
+    yield "Dataset of 500 rows: `cuecard test`, scripted", command("test", own, runs=1)
+    words = "compare old.txt new.txt --all --on rows.scenario.yaml --html report.html"
+    yield "… `cuecard compare --all --html`", command(*words.split(), runs=1, folder=folder)
+
+
+async def trim(scale: int, folder: Path) -> Rows:
+    rules = [f"- Rule {n}: answer questions of kind {n} kindly." for n in range(100 * scale)]
+    (folder / "prompt.md").write_text("\n".join(rules))
+    (folder / "rows.csv").write_text("question,word\n" + "".join(f"{n}?,w003\n" for n in range(30)))
+    (folder / "rows.scenario.yaml").write_text(SCENARIO)
+    cost = command("trim", "prompt.md", "-o", "short.md", runs=1, folder=folder)
+    yield "100 parts and 30 cases: `cuecard trim`", cost
+
+
+async def mcp(scale: int, folder: Path) -> Rows:
+    server = {"command": sys.executable, "args": [str(HERE / "many_tools.py"), str(50 * scale)]}
+    runner = Runner(Agent("shop", INSTRUCTION, tools=TOOLS, mcp_servers={"tables": server}))
+    import_module("mcp")  # or only the first size would pay for it
+    first = await ms(runner.explain(state=state_at(0)))
+    yield "MCP server with 50 tools: the first prompt", show([first])
+    yield "… a turn", await turn_cost(runner)
+    asks = f'CALL table_7 {{"records": {2000 * scale}}}'
+    costs = [await ms(runner.run(asks, state=state_at(0))) for _ in range(5)]
+    yield "… with a result of 100 kB", show(costs)
+
+
+async def code(scale: int, folder: Path) -> Rows:
+    (folder / ".git").mkdir()
+    ignored = [f"*.out{n}\nbuild{n}/\n/cache/{n}" for n in range(50)]
+    (folder / ".gitignore").write_text("\n".join(ignored))
+    for n in range(200 * scale):
+        (package := folder / f"part{n % 20}" / f"package{n}").mkdir(parents=True)
+        for module in range(10):
+            (package / f"module{module}.py").write_text(f"size = {module} * {n}\n" * 200)
+    for label, asks in (
+        ("Repository of 2,000 files: `cuecard code`", 'read_file {"path": ".gitignore"}'),
+        ("… that lists by a pattern", 'list_files {"pattern": "*.md"}'),
+        ("… that searches all of it", 'search {"regex": "def \\\\w+"}'),
+    ):
+        yield label, command("code", f"CALL {asks}", runs=1, folder=folder)
+
+
+async def engine(scale: int, folder: Path) -> Rows:
+    chat = [message for n in range(200 * scale) for message in past_turn(f"k{n}")]
+    plain = [message for message in chat if message["content"] and message["role"] != "tool"]
+    for label, model, history in (
+        ("`PromptEngine`, 200 turns: a request", f"openai-chat:{MODEL}", chat),
+        ("… for Anthropic, with no tool calls", "anthropic:claude-sonnet-5-6", plain),
+    ):
+        prompts, memo = PromptEngine(Agent("shop", INSTRUCTION, tools=TOOLS), model), {}
+        costs = []
+        for n in range(7):
+            history = [*history, *past_turn(f"new{n}")[::3]]
+            costs.append(await ms(prompts.request(history[:-1], memo, state=state_at(n))))
+        yield label, show(costs)
+
+
 async def chat(scale: int, folder: Path) -> Rows:
     import pexpect
 
@@ -349,10 +439,13 @@ async def starts(scale: int, folder: Path) -> Rows:
         ["run", "Hello"],
     ):
         yield f"`cuecard {arguments[0]}`", command(*arguments) if scale == 1 else ""
+    # The stub fails its checks.
+    yield "`cuecard doctor`", command("doctor", runs=1, exit=1) if scale == 1 else ""
 
 
 CASES = [starts, memory, sqlite, postgres, stateless, sessions, state, attachments, tools, calls]
-CASES += [answers, topics, prompts, scripts, context, scenarios, chat]
+CASES += [answers, topics, prompts, scripts, context, mcp, code, engine, scenarios, datasets, trim]
+CASES += [chat]
 
 
 async def main() -> None:
