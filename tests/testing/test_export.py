@@ -2,6 +2,9 @@
 
 import asyncio
 import dataclasses
+import json
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -362,3 +365,90 @@ def test_a_session_that_a_flag_made_plan(project, flag):
     asyncio.run(runner.run("Go", session_id="s"))
     saved, warning = export(project, "plain.yaml", runner.session_service)
     assert (saved[flag], warning) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        ("openai:gpt-4o", "openai:gpt-4o-mini", '+model: "openai:gpt-4o-mini"'),
+        ("model: openai:gpt-4o\n", "", '-model: "openai:gpt-4o"'),
+        ("temperature: 0.2", "temperature: 0.9", "+temperature: 0.9"),
+        ("temperature: 0.2", "temperature: 0.2, max_tokens: 9", "+max_tokens: 9"),
+        ("name: desk", "name: desk\nplacement: user", '+placement: "user"'),
+        ("description: Invoices", "description: Invoices, model: 'openai:o3'", "openai:o3"),
+    ],
+)
+def test_another_model_setting_or_placement_fails_it(project, old, new, shown):
+    project.edit(
+        "agent.yaml", "tools:", "model: openai:gpt-4o\nsettings: {temperature: 0.2}\ntools:"
+    )
+    store = converse("agent.yaml", [call("transfer_to_billing"), "Sent."], "Invoice, please")
+    saved, warning = export(project, "agent.yaml", store)
+    assert not warning
+    project.edit("agent.yaml", old, new)
+    (result,) = project.run().results
+    assert result.status == "failed" and shown in result.explanation()
+    for request in saved["turns"][0]["recorded"]["requests"]:
+        del request["setup"]
+    project.write("a.scenario.yaml", yaml.safe_dump(saved))
+    assert project.run().ok
+
+
+def test_it_carries_what_flags_gave_the_agent(project, tmp_path):
+    project.write("kit/brew/SKILL.md", "---\nname: brew\ndescription: Brewing.\n---\nSteep it.")
+    project.write("house rules.md", "Never shout.")
+    project.edit("agent.yaml", "tools:", "guidance: It is late.\ntools:")
+    shop = Path(__file__).parents[1] / "context" / "shop_server.py"
+    servers = {"shop": {"command": sys.executable, "args": [str(shop)]}}
+    project.write("mcp.json", json.dumps({"mcpServers": servers}))
+    flags = "--skills", "kit", "--rules", "house rules.md", "--mcp-config", "mcp.json"
+    with Loopback(Call("load_skill", name="brew"), Call("add", a=1, b=2), "Three.") as server:
+        server.cuecard("run", "Hi", "-a", "agent.yaml", "--session=s", "--placement=user", *flags)
+    said = cuecard("sessions", "export", "s", "-o", "t/a.scenario.yaml").stderr
+    assert said.startswith("Wrote"), said
+    saved = yaml.safe_load((project.folder / "t/a.scenario.yaml").read_text())
+    assert (saved["skills"], saved["rules"]) == (["../kit"], ["../house rules.md"])
+    assert (saved["mcp_config"], saved["placement"]) == ("../mcp.json", "user")
+    assert saved["turns"][0]["mocks"] == {"add": {"returns": 3}}
+    assert "1 passed" in cuecard("test", cwd=project.folder / "t").stdout
+    project.write("house rules.md", "Always shout.")
+    assert "+Always shout." in cuecard("test").stdout
+    (project.folder / "house rules.md").unlink()
+    assert "house rules.md: there is no such rule file" in cuecard("test").stdout
+
+
+def test_a_server_that_a_flag_spelled_out_is_not_stored(project):
+    servers = '{"shop": {"command": "x", "env": {"KEY": "hunter2-hunter2"}, "disabled": true}}'
+    with Loopback("Hello.") as server:
+        flags = "--session=s", "--store=s.db"
+        server.cuecard("run", "Hi", "-a", "agent.yaml", *flags, "--mcp-config", servers)
+    assert not any(b"hunter2" in path.read_bytes() for path in project.folder.glob("s.db"))
+    assert "Add it as 'mcp_config'" in cuecard("sessions", "export", "s", "--store=s.db").stderr
+
+
+def test_a_long_prompt_that_changes_is_written_once(project, caplog):
+    rules = [f"Rule {number}: be kind to customer {number}." for number in range(400)]
+    project.write("long.md", "\n".join([*rules[:200], "", "It is {now}.", "", *rules[200:]]))
+    runner = Runner(load_agent("long.md"), model=ScriptedModel(["Ok."] * 9))
+    for minute in range(9):
+        asyncio.run(runner.run("Hi", session_id="s", state={"now": minute}))
+    assert "missed the cache" in caplog.text
+    caplog.clear()
+    assert not export(project, "long.md", runner.session_service)[1]
+    assert "missed the cache" not in caplog.text  # a script has no cache to miss
+    text = (project.folder / "a.scenario.yaml").read_text()
+    assert (text.count("Rule 7:"), text.count("Rule 307:"), text.count("It is ")) == (1, 1, 9)
+    project.edit("long.md", "Rule 307:", "Law 307:")
+    assert "+Law 307:" in project.run().results[0].explanation()
+
+
+def test_a_section_that_went_after_the_history_fails_nothing(project):
+    project.write("late.yaml", "instruction: Help.\nguidance:\n  - It is {now}.\n  - Be brief.\n")
+    model = ScriptedModel(["Ok."] * 4, late_system=True)
+    runner = Runner(load_agent("late.yaml"), model=model)
+    for minute in range(4):
+        asyncio.run(runner.run("Hi", session_id="s", state={"now": minute}))
+    assert model.requests[-1].late == "It is 3."
+    assert not export(project, "late.yaml", runner.session_service)[1]
+    project.write("late.yaml", "instruction: Help.\nguidance:\n  - Be brief.\n  - It is {now}.\n")
+    assert not project.run().ok

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cuecard.cli.approvals import Scope
     from cuecard.cli.conversation import Conversation, LocalConversation
     from cuecard.cli.view import View
+    from cuecard.loaders.additions import Additions
     from cuecard.runtime.agent import AnyAgent
     from cuecard.runtime.runner import Runner
     from cuecard.sessions.base import SessionInfo, SessionService
@@ -174,6 +175,14 @@ class Options:
 
         return open_store(self.store)
 
+    @property
+    def additions(self) -> "Additions":
+        import msgspec
+
+        from cuecard.loaders.additions import Additions
+
+        return msgspec.convert(self, Additions, from_attributes=True)
+
     def load(self, default: "AnyAgent | None" = None) -> "AnyAgent":
         """The agent of `--agent`, else `default`, else a plain one, with what the flags add."""
         from cuecard.loaders import load_agent
@@ -186,24 +195,13 @@ class Options:
             raise click.UsageError("--actions needs an agent file that is a script.")
         else:
             agent = default or Agent("assistant", source="the default agent")
-        added: dict[str, Any] = {
-            "planning": self.planning,
-            "staged": self.staged,
-            "skills": self.skills and (*agent.skills, *self.skills),
-            "rules": self.rules and (*agent.rules, *self.rules),
-            "mcp_servers": self.mcp_config,
-            "prompt_server": self.prompt_server,
-            "placement": self.placement,
-        }
-        added = {name: value for name, value in added.items() if value}
-        if agent.entry and (unusable := added.keys() & {"planning", "staged", "skills"}):
-            raise click.UsageError(
-                f"--{min(unusable)} is for the root agent, but '{agent.name}' calls no model."
-            )
-        return replace(agent, **added) if added else agent
+        if problem := self.additions.problem_with(agent):
+            raise click.UsageError(f"--{problem}")
+        return self.additions.applied_to(agent)
 
     def runner(self, agent: "AnyAgent | None" = None, **settings: Any) -> "Runner[Any, Any]":
         """A runner for `agent` as it is, or for `load()`. `settings` are the runner's own."""
+        from cuecard.loaders.additions import KeepAdditions
         from cuecard.runtime.runner import Runner
 
         flags: dict[str, Any] = {
@@ -211,6 +209,7 @@ class Options:
             "model": self.model,
             "append_system_prompt": self.append_system_prompt,
             "cache_layout": self.cache_layout,
+            "extensions": [KeepAdditions(self.additions)] if self.additions.given else [],
         }
         agent = agent or self.load()
         store = settings.pop("session_service", None) or self.sessions

@@ -239,19 +239,22 @@ class LocalPlayer:
         )
 
     def _player(self, model: int, case: Case) -> Player:
-        agent, flags, setup = self._agent(case), case.file.flags, self.setup
-        if (key := (model, agent, *flags)) not in self._players:
-            agent = replace(agent, **flags) if flags else agent
+        agent, additions, setup = self._agent(case), case.additions, self.setup
+        if (key := (model, agent, additions)) not in self._players:
+            agent = additions.with_paths(self._own).applied_to(agent)
             self._players[key] = Player(agent, setup.models[model], judge=setup.judge)
         return self._players[key]
+
+    def _own(self, path: str | Path) -> str:
+        """In a revision's copy, that revision's file."""
+        own = os.path.relpath(path, self.setup.working_folder)
+        return own if os.path.exists(own) else os.path.abspath(path)
 
     def _agent(self, case: Case) -> Agent:
         file, name = self.setup.agent, self.setup.name
         if isinstance(file, Agent):
             return file
-        actions = case.file.actions and os.path.abspath(case.path.parent / case.file.actions)
-        if actions and os.path.exists(own := os.path.relpath(actions, self.setup.working_folder)):
-            actions = own  # in a revision's copy, that revision's
+        actions = case.file.actions and self._own(case.path.parent / case.file.actions)
         key = actions, case.file.mock_actions
         if key not in self._agents:
             if is_plain(file):

@@ -14,8 +14,9 @@ import msgspec
 
 from cuecard.core.files import read_text
 from cuecard.core.yaml_reader import Node
+from cuecard.loaders.additions import Additions
 from cuecard.testing.datasets import Row
-from cuecard.testing.format import Requirement, Scenario, ScenarioFile, Values
+from cuecard.testing.format import Requirement, Scenario, ScenarioFile, Values, listed
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ class Case:
     @property
     def where(self) -> str:
         return self.dataset_row.where if self.dataset_row else str(self.node.where)
+
+    @property
+    def additions(self) -> Additions:
+        """What its file adds to the agent, with whole paths."""
+        keys = {name: getattr(self.file, name) for name in Additions.__struct_fields__}
+        keys |= {name: tuple(listed(keys[name])) for name in ("skills", "rules")}
+        return Additions(**keys).with_paths(lambda path: os.path.abspath(self.path.parent / path))
 
     def beside(self, kind: str) -> Path:
         """The folder for this file's snapshots or recordings."""

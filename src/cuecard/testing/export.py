@@ -1,11 +1,11 @@
 """Writes a stored conversation as a scenario that passes as it is."""
 
-import dataclasses
 import os
-import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,11 @@ from cuecard.core.facts import Ending, Routing, StateChange
 from cuecard.core.files import Location
 from cuecard.core.messages import AssistantMessage
 from cuecard.core.prompts import CallRecord
+from cuecard.core.state import to_json
 from cuecard.core.yaml_reader import Document
 from cuecard.extensions.planning import TOOL_NAME
 from cuecard.loaders import PathLike, load_agent
+from cuecard.loaders.additions import additions_in
 from cuecard.loaders.paths import DECLARATIVE, kind_of
 from cuecard.runtime.agent import AnyAgent
 from cuecard.runtime.runner import PHASES, Runner
@@ -34,10 +36,12 @@ from cuecard.testing.recorded import ANY_TEXT, request_of
 from cuecard.testing.replies import Scripted
 from cuecard.testing.results import Outcome
 
+_WORTH_A_CUT = 500  # characters
 _NO_FACTS = (
     "This session was stored without its starting state, its changes to the state, the calls that "
     "hooks and scripts made, and filtered outputs. Add those that the scenario needs."
 )
+_LEFT_OUT = "What --{} gave was not stored, since it may hold a key. Add it as '{}'."
 
 
 class Export(NamedTuple):
@@ -72,8 +76,9 @@ async def export_scenario(
         in_file = None
     agent = in_file or agent
     assert agent
-    flags = _flags(agent, calls, in_file)
-    player = Player(agent := dataclasses.replace(agent, **flags) if flags else agent)
+    additions, left_out = additions_in(session)
+    additions = replace(additions, **_flags(agent, calls, in_file))
+    player = Player(agent := additions.applied_to(agent) if in_file else agent)
     if agent.name != info.app_name and not any(
         c.prompt.agent in player.subject.agents for c in calls
     ):
@@ -86,6 +91,7 @@ async def export_scenario(
         stored[-1].waiting = approval.call_id
 
     warnings = [] if all(one.has_facts for one in stored) else [_NO_FACTS]
+    warnings += [_LEFT_OUT.format(key.replace("_", "-"), key) for key in left_out]
     chosen = _playable(stored, warnings) if turn is None else [_numbered(stored, turn)]
     projections = [Projection(one, player.subject) for one in chosen]
     if not (turns := [projection.turn() for projection in projections]):
@@ -104,7 +110,7 @@ async def export_scenario(
         state=turns[0].state,
         history=stored[0].earlier,
         turns=[replace(turns[0], state={}), *turns[1:]],
-        **flags,
+        **msgspec.to_builtins(additions.with_paths(lambda path: _path(path, folder)).given),
     )
     if turn is not None:
         case = _as_case(file, stored, projections[0].stored, state or {})
@@ -205,10 +211,13 @@ async def _loosen(file: ScenarioFile, player: Player, calls: Sequence[CallRecord
     outcome = await _try(_as_yaml(unchecked), player, sent)
     if {call.version for call in sent} != {call.version for call in calls}:
         return file
+    prompts = defaultdict(list)
+    for call in sent:
+        prompts[call.turn].append(request_of(call.prompt, player.subject).prompt)
     turns = []
     for number, turn in enumerate(file.turns, 1):
         assert turn.recorded
-        now = [request_of(call.prompt).prompt for call in sent if call.turn == number]
+        now = prompts[number]
         requests = list(turn.recorded.requests)
         for index, (request, texts) in enumerate(zip(requests, now, strict=False)):
             if len(texts) == len(request.prompt):
@@ -240,8 +249,33 @@ def _common(then: str, now: str) -> str:
 def _as_yaml(file: ScenarioFile) -> str:
     keys = msgspec.to_builtins(file)
     keys["turns"] = [{k: v for k, v in turn.items() if v != {}} for turn in keys["turns"]]
+    requests = [
+        one for turn in keys["turns"] for one in turn.get("recorded", {}).get("requests", ())
+    ]
+    pieces = _pieces({text for request in requests for text in request.get("prompt", ())})
+    for request in requests:
+        if "prompt" in request:
+            request["prompt"] = [piece for text in request["prompt"] for piece in pieces[text]]
+        for key in ("tools", "setup"):
+            if isinstance(request.get(key), dict):
+                request[key] = _Shared(request[key])
     keys = dict(sorted(keys.items(), key=lambda item: (item[0] != "agent", item[0] == "turns")))
     return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def _pieces(texts: set[str]) -> dict[str, list[str]]:
+    """Each text, cut around long passages that others have too, so that those are written once.
+
+    A recorded prompt is compared as its pieces joined by line breaks, so the cuts change nothing.
+    """
+    counts = Counter([line for text in texts for line in set(text.split("\n"))])
+    found: dict[str, list[str]] = {}
+    for text in texts:
+        runs = groupby(text.split("\n"), lambda line: counts[line] > 1)
+        passages = [(is_shared, "\n".join(lines)) for is_shared, lines in runs]
+        cut = groupby(passages, lambda one: one[0] and len(one[1]) > _WORTH_A_CUT)
+        found[text] = ["\n".join([passage for _, passage in group]) for _, group in cut]
+    return found
 
 
 async def find_agent_file(store: SessionService, info: SessionInfo) -> str:
@@ -265,14 +299,24 @@ def _path(path: PathLike, folder: PathLike | None) -> str:
     return os.path.abspath(path)
 
 
+class _Shared(dict[str, Any]):
+    """A mapping that many calls have."""
+
+
 class _Dumper(yaml.SafeDumper):
-    """Writes each long text once, and then refers to it."""
+    """Writes each long text, list of tools and setup once, and then refers to it."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self._first: dict[object, object] = {}  # PyYAML refers only to the very same object
 
     def ignore_aliases(self, data: object) -> bool:
-        return not (isinstance(data, str) and len(data) > 60)
+        return not (isinstance(data, _Shared) or (isinstance(data, str) and len(data) > 60))
 
     def represent_data(self, data: object) -> yaml.Node:
-        return super().represent_data(sys.intern(data) if type(data) is str else data)
+        if not self.ignore_aliases(data):
+            data = self._first.setdefault(data if type(data) is str else to_json(data), data)
+        return super().represent_data(data)
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, False)
@@ -286,3 +330,4 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(_Shared, _Dumper.represent_dict)

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from cuecard.core.prompts import Placement
+
 Text = Annotated[str, Meta(min_length=1)]
 Texts = Text | list[Text]
 Values = dict[str, Any]
@@ -120,6 +122,7 @@ class RecordedRequest(_Strict, frozen=True):
     prompt: list[str] = []
     tools: list[Text] | dict[str, str] = []
     schema: str | None = None
+    setup: Annotated[Values, Meta(description="The agent's model, placement and settings")] = {}
 
 
 class Recorded(_Strict, frozen=True):
@@ -188,12 +191,12 @@ class ScenarioFile(Scenario, frozen=True, kw_only=True):
     mock_actions: bool = False
     planning: Annotated[bool, Meta(description="As --planning")] = False
     staged: Annotated[bool, Meta(description="As --staged")] = False
+    skills: Annotated[Texts, Meta(description="As --skills")] = []
+    rules: Annotated[Texts, Meta(description="As --rules")] = []
+    mcp_config: Annotated[Text, Meta(description="As --mcp-config")] | None = None
+    prompt_server: Annotated[Text, Meta(description="As --prompt-server")] | None = None
+    placement: Annotated[Placement, Meta(description="As --placement")] | None = None
     other_tools: Annotated[Texts, Meta(description="Tools that only code calls")] = []
     snapshots: bool | UnsetType = UNSET
     require: list[Requirement] = []
     scenarios: list[Scenario] = []
-
-    @property
-    def flags(self) -> dict[str, Any]:
-        """The fields of the agent that it turns on."""
-        return {name: True for name in ("planning", "staged") if getattr(self, name)}

@@ -127,7 +127,7 @@ class Projection:
         answered = [call for call in self._model_calls() if self._is_shown(call)]
         answered = [c for c in answered if not getattr(self._tools[c.id], "delegates", False)]
         recorded = Recorded(
-            requests=[request_of(call.prompt) for call in self._answered()],
+            requests=[request_of(call.prompt, self.subject) for call in self._answered()],
             calls=by_code if self.stored.has_facts else None,
             results=[self._results[call.id].text for call in answered],
             reply=None if self._error() else "\n\n".join(filter(None, shown)),

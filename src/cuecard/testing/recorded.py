@@ -1,19 +1,25 @@
 """Holds a scripted turn to what was recorded when its replies were really given."""
 
+import os
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from cuecard.core.files import Location
 from cuecard.core.prompts import NOT_STORED, Prompt, Section
 from cuecard.testing.checks import Called, PlayedTurn, Problem, as_called, show
 from cuecard.testing.format import Recorded, RecordedRequest
 from cuecard.testing.snapshots import difference
+from cuecard.testing.subject import Subject
 
 ANY_TEXT = "[...]"
+_CUECARDS = ("suffix", "tool_format", "tools", "plan", "placement")  # names of sections
 _WILDCARD = re.compile(f"{re.escape(ANY_TEXT)}|{re.escape(NOT_STORED)}")
 _MEANT = f"If that is meant, edit 'recorded' or delete it. There, {ANY_TEXT} stands for any text."
 
 
-def request_of(prompt: Prompt) -> RecordedRequest:
+def request_of(prompt: Prompt, subject: Subject) -> RecordedRequest:
     """What the agent's author decides of a model call. Cuecard's own words change with releases."""
     tools = {
         spec.name: f"{spec.description}\n{show(spec.parameters)}".strip()
@@ -21,25 +27,37 @@ def request_of(prompt: Prompt) -> RecordedRequest:
         else spec.description
         for spec in prompt.specs
     }
+    sections = [section.redacted() for section in prompt.sections if _is_authors(section)]
     return RecordedRequest(
         topic=prompt.agent,
-        prompt=[section.redacted().text for section in prompt.sections if _is_authors(section)],
+        prompt=[section.text for section in sorted(sections, key=_rank)],
         tools=tools or list(prompt.tools),
         schema=show(prompt.output_schema) if prompt.output_schema else None,
+        setup=subject.setups.get(prompt.agent, {}),
     )
+
+
+def _rank(section: Section) -> tuple[str, str, int, str]:
+    """Fixed sections keep their order. The others take one that does not depend on their place."""
+    if section.moves == "never":
+        return "", "", 0, ""
+    at = section.source if isinstance(section.source, Location) else Location("")
+    unfilled = section.with_values({insert.name: insert.name for insert in section.inserts})
+    return section.name, os.path.basename(at.file), at.line, unfilled.text
 
 
 def _is_authors(section: Section) -> bool:
     built_in = str(section.source).startswith("cuecard/")
-    return not (built_in or section.name in ("suffix", "tool_format", "tools", "plan"))
+    return not (built_in or section.name in _CUECARDS)
 
 
-def check_request(number: int, recorded: RecordedRequest, prompt: Prompt) -> Iterator[Problem]:
-    now = request_of(prompt)
+def check_request(
+    number: int, recorded: RecordedRequest, now: RecordedRequest
+) -> Iterator[Problem]:
     if isinstance(recorded.tools, list):  # only their names are known
-        now = RecordedRequest(
-            now.topic, now.prompt, list(now.tools), recorded.schema and now.schema
-        )
+        now = replace(now, tools=list(now.tools), schema=recorded.schema and now.schema)
+    if not recorded.setup:
+        now = replace(now, setup={})
     what = f"what model call {number} was sent"
     return _compare("requests", what, _request_lines(recorded), _request_lines(now))
 
@@ -48,7 +66,9 @@ def _request_lines(request: RecordedRequest) -> list[str]:
     tools = request.tools if isinstance(request.tools, dict) else dict.fromkeys(request.tools, "")
     parts = [f"topic {request.topic}", *request.prompt]
     parts += [f"tool {name}: {text}".removesuffix(": ") for name, text in sorted(tools.items())]
-    return "\n".join([*parts, *filter(None, [request.schema])]).split("\n")
+    parts += filter(None, [request.schema])
+    parts += [f"{key}: {show(value)}" for key, value in sorted(request.setup.items())]
+    return "\n".join(parts).split("\n")
 
 
 def check_turn(recorded: Recorded, played: PlayedTurn) -> Iterator[Problem]:

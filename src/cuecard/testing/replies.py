@@ -15,7 +15,7 @@ from cuecard.extensions.base import CallModel, ModelCall, ModelStream
 from cuecard.models.base import Model, Reply, Request
 from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import ScriptedCall, Turn, listed
-from cuecard.testing.recorded import check_request, check_turn
+from cuecard.testing.recorded import check_request, check_turn, request_of
 from cuecard.testing.subject import Subject
 
 _OWN_RUNNER = (
@@ -103,10 +103,10 @@ class Scripted(Replies):
         # Delegates run side by side, so their calls can come in another order than they did.
         own = [i for i in self._unused if i in requests and requests[i].topic == prompt.agent]
         self._unused.remove(index := own[0] if branch and own else self._unused[0])
-        for problem in (
-            check_request(index + 1, requests[index], prompt) if index in requests else ()
-        ):
-            raise StoppedError(problem)
+        if index in requests:
+            now = request_of(prompt, self._subject)
+            for problem in check_request(index + 1, requests[index], now):
+                raise StoppedError(problem)
         return index
 
     def _call(self, call: ScriptedCall, prompt: Prompt) -> ToolCall:

@@ -7,11 +7,16 @@ from functools import cached_property
 from inspect import getclosurevars, ismodule, unwrap
 from typing import Any
 
+import msgspec
+
 from cuecard.core.events import Branch, BranchEvent, Event
+from cuecard.core.state import to_json
+from cuecard.models.base import ModelSettings
 from cuecard.runtime.agent import Agent
 from cuecard.runtime.routing import name_of
 from cuecard.runtime.runner import Runner
 from cuecard.script import ActionTool, BindingTool, ScriptAgent
+from cuecard.testing.format import Values
 from cuecard.testing.results import CoverageItem
 from cuecard.testing.scripted import ScriptedModel
 from cuecard.tools.base import Tool
@@ -33,17 +38,23 @@ def mock_names(tool: Tool) -> Sequence[str]:
     return () if isinstance(tool, BindingTool) or tool.target else [tool.name]
 
 
+def _inherited(agents: Mapping[str, Agent], field: str) -> dict[str, Any]:
+    """Of each agent that has one, its own value or that of the agent above it."""
+    found: dict[str, Any] = {}
+    for name, agent in agents.items():  # each comes after the one above it
+        if value := getattr(agent, field):
+            found[name] = value
+        targets = [getattr(tool, "target", tool) for tool in agent.tools]
+        for below in [*agent.sub_agents, *targets] if name in found else ():
+            if isinstance(below, Agent):
+                found.setdefault(below.name, found[name])
+    return found
+
+
 def named_models(agents: Mapping[str, Agent]) -> dict[str, str]:
     """The model that each agent names or inherits. What the environment says is left out."""
-    named: dict[str, str] = {}
-    for name, agent in agents.items():  # each comes after the one above it
-        if agent.model:
-            named[name] = agent.model if isinstance(agent.model, str) else agent.model.name
-        targets = [getattr(tool, "target", tool) for tool in agent.tools]
-        for below in [*agent.sub_agents, *targets] if name in named else ():
-            if isinstance(below, Agent):
-                named.setdefault(below.name, named[name])
-    return named
+    models = _inherited(agents, "model").items()
+    return {name: model if isinstance(model, str) else model.name for name, model in models}
 
 
 class Subject:
@@ -63,6 +74,21 @@ class Subject:
         """Fill `tools`. Some come from MCP servers, so it is not done until it is needed."""
         if not self.tools:
             self.tools = {name: await self._runner.tools(name) for name in self.agents}
+
+    @cached_property
+    def setups(self) -> dict[str, Values]:
+        """Each agent's model, placement and settings, which a scripted model takes no notice of."""
+        placements, settings = (_inherited(self.agents, key) for key in ("placement", "settings"))
+        defaults = msgspec.json.decode(to_json(ModelSettings()))
+        found = {}
+        for name in self.agents:
+            own = msgspec.json.decode(to_json(settings.get(name, {})))
+            found[name] = {
+                "model": self.models.get(name, "none is named"),
+                "placement": placements.get(name, "auto"),
+                **{key: value for key, value in own.items() if value != defaults.get(key)},
+            }
+        return found
 
     def _all_tools(self) -> Iterator[Tool]:
         for name, agent in self.agents.items():

@@ -1,7 +1,6 @@
 """Runs scenario files: scripted, live, recorded or replayed, with their snapshots."""
 
 import asyncio
-import dataclasses
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.files import place
 from cuecard.loaders import load_agent
+from cuecard.loaders.additions import Additions
 from cuecard.models import Model, resolve_model
 from cuecard.testing import files, salesforce, snapshots
 from cuecard.testing.case import Case
@@ -37,7 +37,7 @@ class _Setup(NamedTuple):
     agent: str
     actions: str | None
     mock_actions: bool
-    flags: tuple[str, ...]
+    additions: Additions
     model: ModelChoice
 
 
@@ -110,12 +110,12 @@ class Suite:
         if not file.agent:
             raise ConfigError(f"{root.where}: say which agent to test, as 'agent: agent.yaml'.")
         actions = file.actions and os.path.abspath(folder / file.actions)
-        setup = _Setup(_agent_file(case), actions, file.mock_actions, (*file.flags,), model)
+        setup = _Setup(_agent_file(case), actions, file.mock_actions, case.additions, model)
         if setup not in self._players:
             try:
                 with offline_unless(self.is_live, whole_process=True):
                     agent = load_agent(setup.agent, actions=actions, mock_actions=file.mock_actions)
-                agent = dataclasses.replace(agent, **file.flags) if file.flags else agent
+                agent = setup.additions.applied_to(agent)
                 player = Player(agent, model, judge=self.judge, user_model=self.user_model)
             except ConfigError as error:
                 if type(error) is not ConfigError:
