@@ -18,7 +18,7 @@ Placement = Literal["auto", "leading", "late", "user"]  # an agent's rule for ch
 
 def estimate_tokens(text: str) -> int:
     """About four bytes of UTF-8 a token: offline, instant and the same for every model."""
-    return (len(text.encode(errors="replace")) + 3) // 4
+    return (len(text if text.isascii() else text.encode(errors="replace")) + 3) // 4
 
 
 def not_stored(placeholder: str) -> str:

@@ -306,6 +306,8 @@ class Store(SessionService):
     async def _pages(self, which: Filter) -> AsyncIterator[dict[SessionKey, SessionInfo]]:
         while page := await self._list(which, self.PAGE):
             yield {SessionKey(**info.ids): info for info in page}
+            if len(page) != self.PAGE:
+                return
             which = which._replace(after=read_cursor(page[-1].cursor))
 
     async def latest_session(
