@@ -336,3 +336,18 @@ async def test_what_needs_a_runner_is_reported(caplog):
 
     PromptEngine(Agent("a", check_input=lambda *_: None, tools=[tool(confirm=True)(find)]))
     assert "yours to do: check_input, the confirmation of find." in caplog.text
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_an_engine_that_has_seen_a_history_gives_what_a_new_one_does(model):
+    agent = Agent("desk", "Help.")
+    engine, history = PromptEngine(agent, model), []
+    for text in ("Yes", "Yes", "No"):
+        history += [{"role": "user", "content": text}]
+        history += [
+            {"role": "assistant", "content": [{"type": "text", "text": "Ok"}]} for _ in "ab"
+        ]
+        history[1]["content"][0]["text"] += "!"  # edited in place
+        request = engine.request_sync(history, {})
+        assert request == PromptEngine(agent, model).request_sync(history, {})
+        request.get("messages", request.get("input"))[-1]["content"][0]["text"] = "spoiled"

@@ -80,6 +80,12 @@ class _Anthropic(Adapter, AnthropicModel):
     def arguments(self, request: Request, bindings: dict[str, Json]) -> Json:
         """A binding is filed under its reply's signature, so a history can be cut or branched."""
         keys = [_signature(m) for m in request.messages if isinstance(m, AssistantMessage)]
+        if any(keys):  # a copy forgets its form, which for these depends on the memo
+            messages = [
+                replace(m) if isinstance(m, AssistantMessage) and _signature(m) else m
+                for m in request.messages
+            ]
+            request = replace(request, messages=messages)
         if keys and _NEXT in bindings:
             bindings.setdefault(keys[-1], bindings[_NEXT])
         for key in bindings.keys() - filter(None, keys):

@@ -23,6 +23,8 @@ from cuecard.core.state import to_text
 from cuecard.models.wire import Json
 from cuecard.prompt.placement import without_tag
 
+MAX_REMEMBERED = 16 * 2**20  # bytes of JSON, after which a reader starts afresh
+_OVERHEAD = 200  # added for each item, so that tiny ones count too
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 _CALLS = ("function_call", "custom_tool_call", "tool_use")
@@ -42,21 +44,23 @@ class GivenTool(ToolSpec, frozen=True, kw_only=True):
     item: Json
 
 
-def as_json(values: Iterable[Any], name: str) -> list[Json]:
-    """A copy in plain values, as the SDKs would send it."""
+def listed(values: Iterable[Any], name: str) -> list[Any]:
     if isinstance(values, dict) or not isinstance(values, Iterable):
         raise ConfigError(f"{name} must be a list, not {values!r:.60}.")
-    items = []
-    for index, value in enumerate(values):
-        if getattr(value, "type", None) == "message" and hasattr(value, "stop_reason"):
-            value = {"role": value.role, "content": value.content}  # all of Anthropic's response
-        try:
-            items.append(item := msgspec.to_builtins(value, enc_hook=_dumped))
-        except (TypeError, RecursionError) as error:
-            raise ConfigError(f"{name}[{index}] cannot be sent: {error}.") from None
-        if not isinstance(item, dict):
-            raise ConfigError(f"{name}[{index}] must be a dict or an SDK object, not {item!r:.60}.")
-    return items
+    return list(values)
+
+
+def as_json(value: Any, place: str) -> Json:
+    """A copy in plain values, as the SDKs would send it."""
+    if getattr(value, "type", None) == "message" and hasattr(value, "stop_reason"):
+        value = {"role": value.role, "content": value.content}  # all of Anthropic's response
+    try:
+        item = msgspec.to_builtins(value, enc_hook=_dumped)
+    except (TypeError, RecursionError) as error:
+        raise ConfigError(f"{place} cannot be sent: {error}.") from None
+    if not isinstance(item, dict):
+        raise ConfigError(f"{place} must be a dict or an SDK object, not {item!r:.60}.")
+    return item
 
 
 def _dumped(value: Any) -> Any:
@@ -64,6 +68,9 @@ def _dumped(value: Any) -> Any:
         raise TypeError(f"a {type(value).__name__} has no JSON form")
     own = getattr(value, "__api_exclude__", None)  # what an SDK adds to a reply for its user
     return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=own)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_dumped).encode
 
 
 def without_marks(item: Json) -> Json:
@@ -81,27 +88,63 @@ def tool_from(item: Json) -> GivenTool:
     return GivenTool(described.get("name", ""), "", {}, item=item)
 
 
-def messages_from(items: list[Json], api: str, *, escape: bool = False) -> list[Message]:
-    """With `escape`, users' and tools' text cannot imitate the tagged block."""
-    kinds = [_kind(item, api, f"history[{index}]") for index, item in enumerate(items)]
-    if "user" not in kinds:
-        raise ConfigError("The history needs a message from the user.")
-    messages: list[Message] = []
-    for kind, pairs in groupby(zip(kinds, items, strict=True), lambda pair: pair[0]):
-        group = [item for _, item in pairs]
+class HistoryReader:
+    """Remembers the message that it made of each item, since a request mostly repeats the last.
+
+    A message keeps its encoded form, so a long history then takes half the time or less.
+    """
+
+    def __init__(self, api: str, unmark: bool, escape: bool) -> None:
+        """With `escape`, users' and tools' text cannot imitate the tagged block."""
+        self._api, self._unmark, self._escape = api, unmark, escape
+        self._known: dict[bytes, Message] = {}  # by the JSON of its items
+        self._size = 0
+
+    def read(self, history: list[Any]) -> list[Message]:
+        if self._size > MAX_REMEMBERED:
+            self._known, self._size = {}, 0
+        known, keys = self._known, [*map(_key, history)]
+        each = [
+            known.get(key) or self._keep(key, self._message(history[index], f"history[{index}]"))
+            for index, key in enumerate(keys)
+        ]
+        if GivenUser not in map(type, each):
+            raise ConfigError("The history needs a message from the user.")
+        messages: list[Message] = []
+        for kind, pairs in groupby(zip(each, keys, strict=True), lambda pair: type(pair[0])):
+            run, keys = map(list, zip(*pairs, strict=True))
+            if kind is AssistantMessage and len(run) > 1:  # they are one reply
+                key = b",".join(keys) * all(keys)
+                items = [item for reply in run for item in items_of(reply)]
+                run = [known.get(key) or self._keep(key, _reply(items, self._api))]
+            messages += run
+        return messages
+
+    def _keep(self, key: bytes, message: Message) -> Message:
+        if key:
+            self._known[key], self._size = message, self._size + len(key) + _OVERHEAD
+        return message
+
+    def _message(self, value: Any, place: str) -> Message:
+        kind = _kind(item := as_json(value, place), self._api, place)
+        item = without_marks(item) if self._unmark else item
+        # The output of a shell, say, counts as the assistant's only for want of a mark.
+        if self._escape and (kind != "assistant" or ("role" not in item and "output" in item)):
+            item = _escaped(item)
         if kind == "assistant":
-            if escape:  # the output of a shell, say, which is among these for want of a mark
-                group = [_escaped(i) if "role" not in i and "output" in i else i for i in group]
-            messages.append(_reply(group, api))
-            continue
-        for item in map(_escaped, group) if escape else group:
-            text = without_tag(_text(item)) if escape else _text(item)
-            messages.append(
-                GivenUser(text, item=item, size=len(text))
-                if kind == "user"
-                else GivenResult("", "", text, item=item)
-            )
-    return messages
+            return _reply([item], self._api)
+        text = without_tag(_text(item)) if self._escape else _text(item)
+        if kind == "user":
+            return GivenUser(text, item=item, size=len(text))
+        return GivenResult("", "", text, item=item)
+
+
+def _key(value: Any) -> bytes:
+    """Empty if it has no JSON form."""
+    try:
+        return _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return b""
 
 
 def items_of(reply: AssistantMessage) -> list[Json]:

@@ -1,17 +1,25 @@
 """From an agent and a caller's own history to the arguments of an official SDK."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from functools import cache
 from typing import Any, Unpack
 
 from msgspec.structs import replace
 
 from cuecard.core.messages import AssistantMessage
-from cuecard.engine.adapters import adapter_for
+from cuecard.engine.adapters import Adapter, adapter_for
 from cuecard.engine.calls import Memo, Options, checked, compose_call, place, team_for
-from cuecard.engine.history import as_json, items_of, messages_from, tool_from, without_marks
+from cuecard.engine.history import (
+    HistoryReader,
+    as_json,
+    items_of,
+    listed,
+    tool_from,
+    without_marks,
+)
 from cuecard.extensions.base import ModelCall
-from cuecard.models.base import Model
+from cuecard.models.base import Model, ModelSettings
 from cuecard.runtime.agent import AnyAgent, PathLike
 from cuecard.runtime.completion import request_for
 
@@ -27,6 +35,7 @@ class PromptEngine:
     def __init__(self, agent: AnyAgent | PathLike, model: str | Model | None = None) -> None:
         self._team = team_for(agent, model)
         self._adapter_for = cache(adapter_for)  # each learns from all conversations what to mark
+        self._readers = cache(HistoryReader)
 
     def request_sync(
         self,
@@ -56,18 +65,18 @@ class PromptEngine:
         """
         options, earlier = checked(options), Memo.read(memo)
         given = [{"role": "user", "content": history}] if isinstance(history, str) else history
-        items, own_tools = as_json(given, "history"), as_json(tools or (), "tools")
+        items = listed(given, "history")
+        own_tools = [as_json(t, f"tools[{n}]") for n, t in enumerate(listed(tools or (), "tools"))]
         speaker = self._team[options.get("agent", self._team.root.name)]
-        api = self._adapter_for(speaker.model).api
-        messages = messages_from(items, api)
+        first = self._reader(self._adapter_for(speaker.model), speaker.settings, escape=False)
+        messages = first.read(items)
         actor, composed = await compose_call(self._team, messages, options)
 
         model, prompt = self._adapter_for(actor.model), composed.prompt
-        sent, escape = items, actor.member.placement == "user"
-        if model.profile.breakpoints and actor.settings.cache != "off":
-            sent, own_tools = [*map(without_marks, items)], [*map(without_marks, own_tools)]
-        if escape or model.api != api or sent != items:
-            messages = messages_from(sent, model.api, escape=escape)
+        if _is_marked(model, actor.settings):
+            own_tools = [*map(without_marks, own_tools)]
+        reader = self._reader(model, actor.settings, escape=actor.member.placement == "user")
+        messages = messages if reader is first else reader.read(items)
         # A reply that is to be continued comes after all that its first call was sent.
         begun = items_of(last) if isinstance(last := messages[-1], AssistantMessage) else []
         messages = messages[:-1] if begun else messages
@@ -81,7 +90,15 @@ class PromptEngine:
         if earlier.model != model.name:
             earlier.model, earlier.bindings = model.name, {}
         arguments = model.arguments(request_for(actor, call, placed), earlier.bindings)
-        arguments[model.history_field] += begun
+        arguments[model.history_field] += deepcopy(begun)
         memo.clear()
         memo.update(earlier.to_json())
         return arguments
+
+    def _reader(self, model: Adapter, settings: ModelSettings, *, escape: bool) -> HistoryReader:
+        return self._readers(model.api, _is_marked(model, settings), escape)
+
+
+def _is_marked(model: Adapter, settings: ModelSettings) -> bool:
+    """Whether the engine sets cache marks, and so takes out the caller's."""
+    return bool(model.profile.breakpoints) and settings.cache != "off"
