@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from wcmatch import glob
@@ -11,6 +12,7 @@ _FLAGS |= glob.NEGATE | glob.NEGATEALL | glob.IGNORECASE | glob.FORCEUNIX
 _PATTERN = re.compile(  # a separator in brackets parts nothing
     r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|\([^()\n]*\)|\[[^][\n]*\]|[^,;|\n，、；])+"
 )
+_SIMPLE, _FEW = re.compile(r"[\w./*-]{1,200}"), 20
 _EVERYTHING = re.compile(r"(?:\*\*/)*(?:\*+|\*+\.\*|\.?)")
 _MISTAKES = {
     r"\$$|^\^|^\.[*+]\\|\\[.dw]\w*[$+]|^\.\*[/\\]\.": "looks like a regular expression, not a glob",
@@ -59,10 +61,14 @@ def matcher(patterns: list[str]) -> Callable[[str], bool]:
     """A pattern with no slash holds at any depth, and one for a folder holds for its files."""
     readings = [reading for pattern in patterns for reading in _readings(_plain(pattern))]
     both = [*readings, *[f"{reading}/**" for reading in readings]]
-    try:
-        return glob.compile(list(dict.fromkeys(both)), flags=_FLAGS).match
-    except Exception as error:  # wcmatch has no public class for its limits
-        raise ValueError(str(error)) from None
+    compiled = cache(partial(glob.compile, list(dict.fromkeys(both)), flags=_FLAGS))
+    # Compiling is a third of the time that a rule takes to read, so it waits unless it could fail.
+    if len(patterns) > _FEW or not all(map(_SIMPLE.fullmatch, patterns)):
+        try:
+            compiled()
+        except Exception as error:  # wcmatch has no public class for its limits
+            raise ValueError(str(error)) from None
+    return lambda path: compiled().match(path)
 
 
 def _plain(pattern: str) -> str:

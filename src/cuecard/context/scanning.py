@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -55,17 +56,20 @@ class Scan:
         self._bounds = [real(bound) for bound in bounds]
         self.watcher = Watcher()
         self._private: dict[Path, PrivateFiles] = {}
+        self._around = cache(self._bounds_around)
 
     def exists(self, path: Path) -> bool:
         return self.watcher.add(path)
 
     def within(self, path: Path) -> bool:
+        return not self._bounds or bool(self._around(path))
+
+    def _bounds_around(self, path: Path) -> list[Path]:
         target = real(path)
-        return not self._bounds or any(target.is_relative_to(bound) for bound in self._bounds)
+        return [bound for bound in self._bounds if target.is_relative_to(bound)]
 
     def why_private(self, path: Path) -> str | None:
-        around = [bound for bound in self._bounds if real(path).is_relative_to(bound)]
-        if not around:
+        if not (around := self._around(path)):
             return None
         if (root := max(around, key=lambda bound: len(bound.parts))) not in self._private:
             self._private[root] = PrivateFiles(root)

@@ -12,6 +12,7 @@ from cuecard.core.files import FileError
 from cuecard.core.yaml_reader import Document, Node
 
 _KEY = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
+_WORDS = re.compile(r"\w[\w ,./()-]*")
 
 
 class Field(NamedTuple):
@@ -31,6 +32,8 @@ class Field(NamedTuple):
     @property
     def text(self) -> str:
         """The value on one line: what YAML makes of it if that is text, or else as written."""
+        if _WORDS.fullmatch(self.raw):  # as most are, and parsing is slow for hundreds of files
+            return " ".join(self.raw.split())
         value = node.value if (node := self.node("")) else None
         return " ".join((value if isinstance(value, str) else self.raw).split())
 

@@ -6,7 +6,8 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +20,11 @@ _TRAILING_SPACE = re.compile(r"(?<!\\) +$")
 
 
 class _Pattern(NamedTuple):
+    """Neighbouring lines of one kind, as one expression: that is what keeps a large walk quick."""
+
     start: int  # where, in a whole path, the part below the pattern's folder begins
-    matches: Callable[[str], bool]
+    matches: Callable[[str], object]
+    anchored: bool  # else it is matched against the last part of a path
     folders_only: bool
     ignores: bool  # False after a "!"
 
@@ -39,10 +43,10 @@ class Ignored:
         """Whether `path`, which is below the root, is ignored or is in a folder that is."""
         if (patterns := self._patterns_in(path.parent)) is None:
             return True
-        name = path.as_posix()
-        for pattern in reversed(patterns):
-            if (is_folder or not pattern.folders_only) and pattern.matches(name[pattern.start :]):
-                return pattern.ignores
+        whole, name = path.as_posix(), path.name
+        for start, matches, anchored, folders_only, ignores in reversed(patterns):
+            if (is_folder or not folders_only) and matches(whole[start:] if anchored else name):
+                return ignores
         return False
 
     def _patterns_in(self, folder: Path) -> list[_Pattern] | None:
@@ -68,12 +72,25 @@ def _read(folder: Path, *files: Path) -> list[_Pattern]:
     start, patterns = len(folder.as_posix().rstrip("/")) + 1, []
     for file in filter(os.path.isfile, files):
         with suppress(OSError):  # git goes on without it too
-            for line in file.read_text("utf-8-sig", "replace").split("\n"):
-                text = _TRAILING_SPACE.sub("", line).removeprefix("!")
-                if (name := text.removesuffix("/")) and not line.startswith("#"):
-                    anchored = name.removeprefix("/") if "/" in name else f"**/{name}"
-                    matches = glob.compile(anchored, flags=_FLAGS).match
-                    patterns.append(_Pattern(start, matches, name != text, line[0] != "!"))
+            patterns += _compiled(file.read_text("utf-8-sig", "replace"), start)
+    return patterns
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str, start: int) -> list[_Pattern]:
+    lines = [line for line in text.split("\n") if line and line[0] != "#"]
+    patterns = []
+    # The last line that matches decides, so order counts only between lines with and without "!".
+    for ignores, run in groupby(lines, lambda line: line[0] != "!"):
+        kinds: dict[tuple[bool, bool], list[str]] = {}
+        for line in run:
+            written = _TRAILING_SPACE.sub("", line).removeprefix("!")
+            if name := written.removesuffix("/"):
+                expressions, _ = glob.translate(name.removeprefix("/"), flags=_FLAGS)
+                kinds.setdefault(("/" in name, name != written), []).extend(expressions)
+        for kind, expressions in kinds.items():
+            matches = re.compile("|".join(expressions) or "(?!)").fullmatch
+            patterns.append(_Pattern(start, matches, *kind, ignores))
     return patterns
 
 
