@@ -3,11 +3,13 @@
 import asyncio
 import traceback
 
+import psycopg
 import pytest
 
 from cuecard import Agent, Runner
 from cuecard.core.errors import SessionError
 from cuecard.core.messages import UserMessage
+from cuecard.sessions import tables
 from cuecard.sessions.pipeline import Pipeline
 from cuecard.testing import ScriptedModel, call
 from tests.sessions.helpers import KEY, lines, say, sql, texts
@@ -45,6 +47,37 @@ async def test_a_turn_with_a_tool_call_takes_four_round_trips(connect, url, monk
     assert await runner.run("Again", session_id="s", state={"n": 2}) == "Found."
     await runner.session_service.close()
     assert len(trips) == 4
+
+
+async def test_a_claim_whose_reply_was_lost_with_its_connection_holds(connect, url, monkeypatch):
+    await say(store := connect(url))
+    database, lost = store._writer._database, []
+
+    def claim(db, claims, real=tables.claim):
+        result = real(db, claims)
+        if not lost:
+            lost.append(database.close())
+            raise psycopg.OperationalError("the connection is lost")
+        return result
+
+    monkeypatch.setattr(tables, "claim", claim)
+    async with store.lease(KEY) as lease:
+        with pytest.raises(SessionError, match="still busy"):
+            await say(connect(url, wait=0.1))
+        await lease.save([UserMessage("kept")], {}, [], b"")
+    assert (await texts(store))[-1] == "kept"
+
+
+async def test_a_result_too_many_costs_the_connection_and_no_turn(connect, url):
+    await say(store := connect(url))
+    async with store.lease(KEY) as lease:
+        # Such as the error of a cancel that comes between two statements.
+        await store._writer.submit(
+            lambda db, _: [db._pipeline._pq.send_query_params(b"SELECT 1", ())]
+        )
+        await lease.save([UserMessage("once")], {}, [], b"")
+    await say(store)
+    assert (await texts(store))[2:] == ["once", "Hello", "re: Hello"]
 
 
 async def test_statements_planned_on_small_tables_do_not_read_large_ones(connect, url):

@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -330,6 +330,56 @@ async def test_a_last_save_frees_the_session_and_outlasts_a_lost_reply(
         assert next(commits) == 2
         await say(connect(location, wait=0))
     assert await texts(store) == ["once", "Hello", "re: Hello"]
+
+
+async def test_a_last_save_is_known_to_be_stored_though_the_session_has_gone_on(
+    store, connect, location, lose_replies, monkeypatch
+):
+    def go_on(error):
+        asyncio.run(say(connect(location)))
+        return True
+
+    async with store.lease(KEY) as lease:
+        lose_replies()
+        monkeypatch.setattr(store._writer._database, "is_passing", go_on)
+        await lease.save([UserMessage("once")], {}, [record(1, "its own")], b"", last=True)
+    assert await texts(store) == ["once", "Hello", "re: Hello"]
+
+
+async def test_one_lost_lease_costs_its_batch_one_more_transaction(store, monkeypatch):
+    begun, database = [], store._writer._database
+    async with AsyncExitStack() as stack:
+        keys = [KEY._replace(session_id=str(n)) for n in range(20)]
+        leases = [await stack.enter_async_context(store.lease(key)) for key in keys]
+        await store.delete_session(**keys[7]._asdict())
+        gate = threading.Event()
+        store._writer.submit(lambda db, _: [gate.wait()])
+        await asyncio.sleep(0.01)
+        monkeypatch.setattr(database, "begin", lambda m, real=database.begin: begun.append(real(m)))
+        saves = [lease.save([UserMessage("Hello")], {}, [], b"") for lease in leases]
+        results = asyncio.gather(*saves, return_exceptions=True)
+        await asyncio.sleep(0)
+        gate.set()
+        assert [n for n, result in enumerate(await results) if result] == [7]
+        assert len(begun) == 2
+    assert len(await store.list_sessions()) == 19
+
+
+async def test_a_large_section_is_sent_once_and_waiting_reads_no_state(
+    connect, location, monkeypatch
+):
+    policy, store, sent = "\n".join(lines(1000)), connect(location, wait=0.05), []
+    await say(other := connect(location), prompt=policy)
+    database = store._writer._database
+    monkeypatch.setattr(database, "send", lambda *s, real=database.send: sent.append(s) or real(*s))
+    await say(store, key=KEY._replace(session_id="s2"), prompt=policy)
+    assert len(repr(sent)) < 10_000
+    assert await store.get_calls(**IDS | {"session_id": "s2"}) == [record(1, policy)]
+    sent.clear()
+    async with other.lease(KEY):
+        with pytest.raises(SessionError, match="still busy"):
+            await say(store)
+    assert sum("FROM cuecard_state" in statement for statement, *_ in sent) == 1
 
 
 async def test_what_is_not_unicode_is_refused(store):

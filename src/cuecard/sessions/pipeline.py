@@ -84,7 +84,9 @@ class Pipeline:
                 statement.result = result = self._read()
                 if result.status == ExecStatus.FATAL_ERROR:
                     failure = failure or result
-            self._read()  # the end of the pipeline
+            # As after a cancel between two statements. Each would get its neighbour's result.
+            if self._read().status != ExecStatus.PIPELINE_SYNC:
+                raise psycopg.OperationalError("the server sent more results than were due")
         except BaseException:  # nobody knows how far it got
             self.close()
             if not failure:

@@ -164,7 +164,9 @@ class _Postgres(Database):
     def change(self, sql: str, *parameters: object, rows: int) -> None:
         # Only an error stops the statements that are already on their way behind this one.
         checked = f"WITH found AS ({sql} RETURNING 1) SELECT 1 / (count(*) = ?)::int FROM found"
-        self.send(checked, *parameters, rows)
+        self.send(
+            f"{checked} /* divides by zero if a turn has lost its lease */", *parameters, rows
+        )
 
     def roll_back(self) -> None:
         assert self._pipeline

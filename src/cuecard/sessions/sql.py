@@ -240,7 +240,10 @@ class _Lease:
         last: bool = False,
     ) -> Mapping[str, bytes] | None:
         claim, messages = self._claim, list(messages)
+        if not self._may_write:
+            raise store.lost(claim.session)
         changes = store.by_owner(claim.session, state)
+        expects = store.by_owner(claim.session, expected or {})
         if not self._keep:
             messages, calls, facts, changes = [], (), (), store.only_shared(changes)
         parts: tables.Parts = {}
@@ -257,8 +260,6 @@ class _Lease:
         self._line = ended
         try:
             cancelled = await finish(before) if before else None  # this one builds on its head
-            if not self._may_write:
-                raise store.lost(claim.session)
             self._made += 1
             save = tables.Save(
                 *(claim, self._made, self._stored),
@@ -269,7 +270,7 @@ class _Lease:
                 parts={name: parts[name] for name in parts if name not in self._history.parts},
                 facts=fact_rows,
                 state=changes,
-                expected=store.by_owner(claim.session, expected or {}),
+                expected=expects,
                 refresh=refresh,
             )
             future = self._writer.submit(tables.save, save, Uncancellable)

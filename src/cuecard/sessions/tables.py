@@ -33,6 +33,7 @@ decode_message: Callable[[bytes], Message] = msgspec.json.Decoder(Message).decod
 decode_fact: Callable[[bytes], Fact] = msgspec.json.Decoder(Fact).decode
 decode_call = msgspec.json.Decoder(CallRecord).decode  # without its prompt and late message
 _NO_PROMPT = Prompt(())
+LARGE_PART = 32_000  # bytes; worth a round trip to ask whether another session has stored it
 _HEADS = "SELECT * FROM cuecard_sessions WHERE key IN ({})"
 _ALL = 2**62  # as a LIMIT
 
@@ -66,6 +67,7 @@ class Claim(Struct):
     session: SessionKey
     key: bytes
     token: int
+    is_waiting: bool = False  # it found the session taken, so only asks whether it still is
 
     @property
     def names(self) -> tuple[str, str, str]:
@@ -87,7 +89,7 @@ class Save(Struct):
     state: Values
     expected: Values
     refresh: bool
-    in_doubt: bool = False  # it was sent before, and the reply may have been lost
+    in_doubt: bool = False  # it was tried before, so its lease is read first
 
     @property
     def lease(self) -> Row:
@@ -111,42 +113,45 @@ def encode_call(call: CallRecord, parts: Parts) -> Row:
 
 def claim(db: Database, claims: list[Claim]) -> list[tuple[Head | None, dict[str, bytes]] | None]:
     """Take the leases that are free, and give those sessions' heads and state."""
+    hopeful = [c for c in claims if not c.is_waiting]
     with db.transaction("write"):
         me = db.holder()
         rows = sorted([(c.key, me, c.token, 0, *c.names) for c in claims])
         db.upsert("cuecard_leases", "key", "", rows)
         keys, columns = [c.key for c in claims], f"key, token, holder, ({schema.APPLIED})"
         leases = db.send_all(f"SELECT {columns} FROM cuecard_leases WHERE key IN ({{}})", keys)
-        sessions = db.send_all(_HEADS, keys)
-        state = ask_state(db, {owner for c in claims for owner in store.owners(c.session)})
+        sessions = db.send_all(_HEADS, [c.key for c in hopeful])
+        state = ask_state(db, {owner for c in hopeful for owner in store.owners(c.session)})
     ours, won, others = {c.token for c in claims}, set(), []
     for key, token, holder, applied in leases:
         schema.checked(db, applied)  # a newer release may have migrated the store meanwhile
-        if token in ours:
+        if token in ours and holder == me:
             won.add(token)
         else:
             others.append((key, token, holder))
-    if others and _free_abandoned(db, others):
+    has_freed = bool(others) and _free_abandoned(db, others, ours)
+    for c in claims:
+        c.is_waiting = c.token not in won
+    if has_freed or not won <= {c.token for c in hopeful}:
         return claim(db, claims)
     heads, held = _by_key(sessions), state()
     return [
-        (heads.get(c.key), store.state_of(store.owners(c.session), held))
-        if c.token in won
-        else None
+        None if c.is_waiting else (heads.get(c.key), store.state_of(store.owners(c.session), held))
         for c in claims
     ]
 
 
-def _free_abandoned(db: Database, leases: list[Row]) -> bool:
-    """Our own are left over, since turns queue up within a process before they get here."""
+def _free_abandoned(db: Database, leases: list[Row], ours: set[int]) -> bool:
+    """Those of the dead, and of `ours` on a connection that was lost.
+
+    This connection's are left over, since turns queue up within a process before they get here.
+    """
     with db.transaction("write"):
         me = db.holder()
         gone = {h for h in {holder for *_, holder in leases} if h == me or not db.is_alive(h)}
-        abandoned = sorted([lease for lease in leases if lease[-1] in gone])
-        db.send_all(
-            f"DELETE FROM cuecard_leases WHERE {_among(db, 'key, token, holder')}", abandoned
-        )
-    return bool(gone)
+        left = sorted([(k, token, h) for k, token, h in leases if h in gone or token in ours])
+        db.send_all(f"DELETE FROM cuecard_leases WHERE {_among(db, 'key, token, holder')}", left)
+    return bool(left)
 
 
 def release(db: Database, claims: list[Claim]) -> list[None]:
@@ -161,31 +166,38 @@ def save(db: Database, saves: list[Save]) -> list[dict[str, bytes] | SessionErro
 
     Gives each its error or, if it asked, the shared state.
     """
+    try:
+        return _save(db, saves)
+    except MissingRow:  # a lease is lost. They are all in doubt now, so this finds out whose.
+        return _save(db, saves)
+
+
+def _save(db: Database, saves: list[Save]) -> list[dict[str, bytes] | SessionError | None]:
     errors: list[SessionError | None] = []
     accepted = []
-    try:
-        with db.transaction("write"):
-            touched = [store.only_shared(values) for s in saves for values in (s.state, s.expected)]
-            db.lock({key_of(owner) for values in touched for owner, _ in values})
-            held = ask_state(db, {owner for s in saves for owner, _ in s.expected})()
-            for s in saves:
-                if s.in_doubt and _was_stored(db, s):
-                    errors.append(None)
-                    continue
-                errors.append(stale := store.stale(s.expected, held))
-                if not stale:
-                    s.in_doubt = True
-                    accepted.append(s)
-                    store.apply(s.state, held)
-            _renew(db, accepted)
-            _append(db, [(s, s.head) for s in accepted if s.head])
-            _write_state(db, [s.state for s in accepted])
-            readers = [s.claim.session for s in saves if s.refresh]
-            shared = ask_state(db, {owner for key in readers for owner in store.owners(key)[:2]})
-    except MissingRow:
-        if len(saves) > 1:
-            raise  # the worker tries each alone
-        return [store.lost(saves[0].claim.session)]
+    with db.transaction("write"):
+        touched = [store.only_shared(values) for s in saves for values in (s.state, s.expected)]
+        db.lock({key_of(owner) for values in touched for owner, _ in values})
+        query = "SELECT key, token, saves FROM cuecard_leases WHERE key IN ({}) ORDER BY key "
+        found = db.send_all(
+            query + db.FOR_UPDATE, sorted({s.claim.key for s in saves if s.in_doubt})
+        )
+        held = ask_state(db, {owner for s in saves for owner, _ in s.expected})()
+        leases = set(found)
+        for s in saves:
+            if s.in_doubt and s.lease not in leases:
+                errors.append(None if _was_stored(db, s, leases) else store.lost(s.claim.session))
+                continue
+            errors.append(stale := store.stale(s.expected, held))
+            s.in_doubt = True
+            if not stale:
+                accepted.append(s)
+                store.apply(s.state, held)
+        _renew(db, accepted)
+        _append(db, [(s, s.head) for s in accepted if s.head])
+        _write_state(db, [s.state for s in accepted])
+        readers = [s.claim.session for s in saves if s.refresh]
+        shared = ask_state(db, {owner for key in readers for owner in store.owners(key)[:2]})
     held = shared()
     return [
         error or (store.state_of(store.owners(s.claim.session)[:2], held) if s.refresh else None)
@@ -193,12 +205,16 @@ def save(db: Database, saves: list[Save]) -> list[dict[str, bytes] | SessionErro
     ]
 
 
-def _was_stored(db: Database, s: Save) -> bool:
-    query = f"SELECT token, saves FROM cuecard_leases WHERE key = ? {db.FOR_UPDATE}"
-    if db.run(query, s.claim.key) == [(s.claim.token, s.number)]:
-        db.send("UPDATE cuecard_leases SET holder = ? WHERE key = ?", db.holder(), s.claim.key)
+def _was_stored(db: Database, s: Save, leases: set[Row]) -> bool:
+    """Once its lease has ended, a save is known by the times in its last call or in its head."""
+    key = s.claim.key
+    if (key, s.claim.token, s.number) in leases:
+        db.send("UPDATE cuecard_leases SET holder = ? WHERE key = ?", db.holder(), key)
         return True
-    return s.last and read_heads(db, [s.claim.key]).get(s.claim.key) == s.head
+    if s.head and s.calls:
+        query = "SELECT body FROM cuecard_calls WHERE session = ? AND position = ?"
+        return db.run(query, s.head.id, s.head.calls - 1) == [(s.calls[-1][1],)]
+    return s.head is not None and read_heads(db, [key]).get(key) == s.head
 
 
 def _renew(db: Database, saves: list[Save]) -> None:
@@ -218,6 +234,11 @@ def _renew(db: Database, saves: list[Save]) -> None:
 
 
 def _append(db: Database, saves: list[tuple[Save, Head]]) -> None:
+    distinct = {name: part for s, _ in saves for name, part in s.parts.items()}
+    parts = {name: encode(part) for name, part in distinct.items()}
+    large = [name for name, body in parts.items() if len(body) > LARGE_PART]
+    for (name,) in db.send_all("SELECT hash FROM cuecard_parts WHERE hash IN ({})", large):
+        del parts[name]
     changing = "title turns updated_at progress messages calls facts"
     db.upsert("cuecard_sessions", "key", changing, [astuple(head) for _, head in saves])
     messages, calls, facts, uses = [], [], [], []
@@ -229,8 +250,7 @@ def _append(db: Database, saves: list[tuple[Save, Head]]) -> None:
     db.send_all("INSERT INTO cuecard_messages VALUES {}", messages)
     db.send_all("INSERT INTO cuecard_calls VALUES {}", calls)
     db.send_all("INSERT INTO cuecard_facts VALUES {}", facts)
-    parts = {name: part for s, _ in saves for name, part in s.parts.items()}
-    db.upsert("cuecard_parts", "hash", "", [(name, encode(parts[name])) for name in sorted(parts)])
+    db.upsert("cuecard_parts", "hash", "", sorted(parts.items()))
     db.upsert("cuecard_uses", "session, part", "", sorted(uses))
 
 
