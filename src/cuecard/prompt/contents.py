@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.core.messages import ToolSpec
@@ -12,6 +13,23 @@ from cuecard.core.state import to_json
 from cuecard.prompt.literals import located
 
 _ALTERNATIVES = ("anyOf", "oneOf", "allOf")
+
+
+class TopicPrompt(Struct, frozen=True):
+    """The first prompt of one topic in one phase."""
+
+    prompt: Prompt
+    tools: tuple[ToolSpec, ...] = ()  # the withheld ones too
+    unsent: tuple[Section, ...] = ()  # what shapes the topic's calls, but is not in this one
+
+    def contents(self) -> list[Section]:
+        prompt = self.prompt
+        tools = [
+            tool_section(spec, " (withheld)" * (spec.name not in prompt.tools))
+            for spec in self.tools
+        ]
+        about = *schema_sections(prompt), *model_sections(prompt)
+        return [*prompt.sections, *tools, *about, *self.unsent]
 
 
 def contents(prompt: Prompt) -> list[Section]:

@@ -43,10 +43,11 @@ def located(section: Section) -> Section:
     if section.lines or not (isinstance(at, Location) and at.file.endswith(".py")):
         return section
     unfilled = section.with_values({insert.name: insert.name for insert in section.inserts})
-    file, (texts, found) = at.file, _find(_literals(at.file), unfilled.text, at.line)
+    file, source = at.file, _read(at.file)
+    texts, found = _find(_parsed(source), unfilled.text, at.line)
     if 2 * sum(map(bool, found)) < sum(map(bool, texts)):  # as after `from prompts import POLICY`
-        for other in filter(os.path.isfile, _imported(at.file, _read(at.file))):
-            _, there = _find(_literals(other), unfilled.text, 1)
+        for other in filter(os.path.isfile, _imported(at.file, source)):
+            _, there = _find(_parsed(_read(other)), unfilled.text, 1)
             if sum(map(bool, there)) > sum(map(bool, found)):
                 file, found = other, there
     if not (first := next(filter(None, found), 0)):
@@ -156,10 +157,6 @@ def _read(file: str) -> str:
     with suppress(ConfigError):  # a stored call may name a file that is gone
         return read_text(file) if os.path.isfile(file) else ""
     return ""
-
-
-def _literals(file: str) -> _Literals:
-    return _parsed(_read(file))
 
 
 _parsed = lru_cache(maxsize=32)(_Literals)

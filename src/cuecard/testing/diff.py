@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from cuecard.core.prompts import Prompt, estimate_tokens
 from cuecard.prompt.changes import Change, compare_sections
+from cuecard.prompt.contents import TopicPrompt
 from cuecard.testing.format import Values
-from cuecard.testing.topics import TopicPrompt
 from cuecard.testing.versions import locate, read_version
 
 _NOTHING = TopicPrompt(Prompt(()))

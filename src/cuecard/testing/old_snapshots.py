@@ -5,8 +5,7 @@ import re
 from contextlib import suppress
 
 from cuecard.core.messages import ToolSpec
-from cuecard.prompt.contents import inline
-from cuecard.testing.topics import TopicPrompt
+from cuecard.prompt.contents import TopicPrompt, inline
 
 _DERIVED = ("[tools]\n", "[sub_agents]\n")  # Cuecard's own sentences about the tools on offer
 _TAKES = re.compile(r"^(\S+ takes )(\{.*)$", re.MULTILINE)

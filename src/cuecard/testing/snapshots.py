@@ -9,9 +9,9 @@ from zlib import crc32
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import place, read_text
 from cuecard.core.prompts import Section
+from cuecard.prompt.contents import TopicPrompt
 from cuecard.testing.checks import Problem
 from cuecard.testing.old_snapshots import in_version_1
-from cuecard.testing.topics import TopicPrompt
 
 SUFFIX = ".prompt.txt"
 _FIRST_LINE = "# Cuecard snapshot, version 2\n\n"  # version 1 has none

@@ -5,17 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.context.rules import Rules
-from cuecard.context.skills import Skills
 from cuecard.core.errors import ConfigError, CuecardError
-from cuecard.core.messages import ToolSpec
-from cuecard.core.prompts import Prompt, Section
+from cuecard.core.prompts import Section
 from cuecard.loaders.deps import load_deps
 from cuecard.prompt.config import SystemPromptConfig
-from cuecard.prompt.contents import model_sections, schema_sections, tool_section
+from cuecard.prompt.contents import TopicPrompt
 from cuecard.prompt.literals import located, with_lines
 from cuecard.prompt.template import Template
 from cuecard.runtime.agent import AnyAgent
@@ -24,23 +20,6 @@ from cuecard.script import ScriptAgent
 from cuecard.testing.format import Values
 from cuecard.testing.scripted import ScriptedModel
 from cuecard.testing.subject import USER, named_models
-
-
-class TopicPrompt(Struct, frozen=True):
-    """The first prompt of one topic in one phase."""
-
-    prompt: Prompt
-    tools: tuple[ToolSpec, ...] = ()  # the withheld ones too
-    unsent: tuple[Section, ...] = ()  # what shapes the topic's calls, but is not in this one
-
-    def contents(self) -> list[Section]:
-        prompt = self.prompt
-        tools = [
-            tool_section(spec, " (withheld)" * (spec.name not in prompt.tools))
-            for spec in self.tools
-        ]
-        about = *schema_sections(prompt), *model_sections(prompt)
-        return [*prompt.sections, *tools, *about, *self.unsent]
 
 
 async def topic_prompts(
@@ -100,8 +79,12 @@ def _unsent(agent: AnyAgent) -> Iterator[Section]:
         for insert in located(template.unfilled).inserts:
             if insert.name.endswith("?}"):
                 yield Section("placeholder", insert.source, insert.name)
-    later = [*Skills(agent.skills).bodies(), *Rules(agent.rules).conditional()]
-    yield from (replace(section, name=f"{section.name}_when_loaded") for section in later)
+    if agent.skills or agent.rules:
+        from cuecard.context.rules import Rules
+        from cuecard.context.skills import Skills
+
+        later = [*Skills(agent.skills).bodies(), *Rules(agent.rules).conditional()]
+        yield from (replace(section, name=f"{section.name}_when_loaded") for section in later)
     if model := agent.fallback_model:
         name = model if isinstance(model, str) else model.name
         yield Section("fallback_model", agent.source, name)

@@ -3,7 +3,6 @@
 In one process, the two versions' Python files would import each other's neighbours.
 """
 
-import asyncio
 import os
 import subprocess
 import sys
@@ -19,9 +18,9 @@ from msgspec import Struct
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.offline import PREVIEW, offline
 from cuecard.loaders import load_agent
-from cuecard.loaders.python import split_reference
+from cuecard.loaders.paths import split_reference
+from cuecard.prompt.contents import TopicPrompt
 from cuecard.testing.format import Values
-from cuecard.testing.topics import TopicPrompt, topic_prompts
 
 
 class Version(NamedTuple):
@@ -136,6 +135,10 @@ def _in_process(job: _Job, folder: Path | None) -> list[TopicPrompt]:
 
 
 def _main() -> None:
+    import asyncio
+
+    from cuecard.testing.topics import topic_prompts  # the parent has no use for the runtime
+
     job = msgspec.json.decode(sys.stdin.buffer.read(), type=_Job)
     import_from(job.copies)
     try:
