@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from cuecard import Runner, load_agent
 from cuecard.script import check, differences
 from cuecard.script.source import CODES
+from cuecard.testing import ScriptedModel
 from tests.script.helpers import agentforce
 
 
@@ -197,3 +199,24 @@ def test_a_value_in_a_long_system_text_is_said_to_end_the_cache():
 def test_the_docs_explain_every_code():
     docs = (Path(__file__).parents[2] / "docs" / "agent-script.md").read_text()
     assert set(CODES) <= set(re.findall(r"`([a-z-]+)`", docs))
+
+
+@pytest.mark.parametrize(
+    ("comments", "placement", "codes"),
+    [
+        ("", None, []),
+        ("# cuecard: placement[late]\n", "late", []),
+        ("#cuecard: placement [ leading ] \r\n", "leading", []),
+        ("# cuecard: placement[user]\n", None, ["invalid-value"]),
+        ("# cuecard: placement: late\n", None, ["invalid-value"]),
+        ("# cuecard: placement[late]\n# cuecard: placement[auto]\n", "late", ["invalid-value"]),
+    ],
+)
+async def test_a_comment_gives_the_placement(tmp_path, comments, placement, codes):
+    text = comments + agentforce()
+    assert [d.code for d in found(text)] == codes
+    (file := tmp_path / "a.agent").write_text(text)
+    agent, model = load_agent(file, mock_actions=True), ScriptedModel(["Hi."], late_system=True)
+    await Runner(agent, model=model).run("Hello")
+    assert agent.placement == placement
+    assert model.requests[0].late == "Help." * (placement == "late")

@@ -89,6 +89,7 @@ def compile_script(
         settings=ModelSettings(**script.settings) if script.settings else None,
         before_reasoning=resume_collecting,
         auto_transfer=False,
+        placement=source.placement,
         entry=script.start,
         sticky=not script.resets,
         welcome=partial(_message, script, script.welcome) if script.welcome else None,

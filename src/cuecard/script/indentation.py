@@ -61,6 +61,7 @@ def nest_lines(source: Source) -> Line:
         parents[-1].children.append(line)
         parents.append(line)
     source.read_ignore_comments(spans)
+    source.read_placement_comment()
     for at in pasted[:1]:
         message = (
             "Salesforce rejects an indent with a no-break or invisible space, as text from a web "

@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 from cuecard.core.errors import did_you_mean
 from cuecard.core.files import Diagnostic, Location
+from cuecard.core.prompts import Placement
 
 MAX_DIAGNOSTICS = 1000  # of each severity
 _COMPARISONS = 500_000  # characters of known names to compare with, for one file's suggestions
@@ -55,6 +56,8 @@ Code = Literal[
 CODES: tuple[str, ...] = get_args(Code)
 
 _IGNORE = re.compile(r"#[^\S\n]*+cuecard:[^\S\n]*+ignore(-file)?\[([^]\n]{0,1000}+)]")
+_PLACEMENT = re.compile(r"^#[^\S\n]*+cuecard:[^\S\n]*+placement(.*)", re.MULTILINE)
+_PLACEMENTS: dict[str, Placement] = {"[auto]": "auto", "[leading]": "leading", "[late]": "late"}
 
 
 class Mistake(Exception):
@@ -81,6 +84,7 @@ class Source:
         self.warnings: list[Diagnostic] = []
         self.skipped: dict[int, str] = {}  # by place, each block that only Salesforce can run
         self.ignored: dict[int, set[str]] = {}  # codes by line; 0 is the whole file
+        self.placement: Placement | None = None
         self._broken_lines: set[int] = set()
         self._comparisons = _COMPARISONS
 
@@ -118,6 +122,17 @@ class Source:
             for start, end in statements[index : index + 1]:
                 lines = range(self.line(start), self.line(end) + 1)
                 self.ignored.update(dict.fromkeys(lines, ignored))
+
+    def read_placement_comment(self) -> None:
+        """It is a comment, since Salesforce rejects a key that it does not know."""
+        for found in _PLACEMENT.finditer(self.text):
+            if self.placement:
+                self.warning(found.start(), "invalid-value", "Only the first placement counts.")
+            elif not (placement := _PLACEMENTS.get("".join(found[1].split()))):
+                message = "This has no effect. Write placement[auto], [leading] or [late]."
+                self.warning(found.start(1), "invalid-value", message)
+            else:
+                self.placement = placement
 
     def error(self, at: int, code: Code, message: str) -> None:
         """The script cannot run. This is never silenced."""
