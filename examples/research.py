@@ -6,7 +6,9 @@ cuecard chat --agent examples/research.py:analyst
 import asyncio
 from dataclasses import dataclass
 
-from cuecard import Agent, ModelSettings, ToolContext, tool
+from cuecard import Agent, Extension, ModelCall, ModelSettings, ToolContext, tool
+from cuecard.core.events import CitationEvent
+from cuecard.extensions.base import CallModel, ModelStream
 
 MAX_ROUNDS = 3
 
@@ -17,10 +19,26 @@ class Gaps:
     """What is still to be found out. Empty if the notes are enough."""
 
 
+class KeepSources(Extension):
+    """Takes the pages from the provider's citations, so that no model has to copy an address."""
+
+    async def wrap_model(
+        self, ctx: ToolContext, call: ModelCall, proceed: CallModel
+    ) -> ModelStream:
+        pages = []
+        async for piece in proceed(call):
+            if isinstance(piece, CitationEvent):
+                page = {"url": piece.url, "title": piece.title, "about": piece.claim or piece.quote}
+                pages.append(page)
+            yield piece
+        await ctx.update("sources", lambda known: known + pages, default=[])
+
+
 searcher = Agent(
     "searcher",
-    "Answer from the web in a few lines, with the address of each source.",
+    "Answer from the web in a few lines.",
     settings=ModelSettings(web_search=True),
+    extensions=[KeepSources()],
 )
 critic = Agent("critic", "What do these notes leave open about the topic?", output_type=Gaps)
 
@@ -36,7 +54,7 @@ async def research(topic: str, questions: list[str], ctx: ToolContext) -> dict[s
         if not questions:
             break
     ctx.state["open_questions"] = questions
-    return {"notes": notes, "open_questions": questions}
+    return {"notes": notes, "sources": ctx.state.get("sources", []), "open_questions": questions}
 
 
 analyst = Agent(

@@ -54,7 +54,10 @@ class CitationEvent(Event, frozen=True, tag="citation"):
     type: ClassVar[Literal["citation"]] = "citation"
     url: str
     title: str = ""
-    quote: str = ""
+    quote: str = ""  # from the page
+    domain: str = ""  # of the page, where `url` only redirects to it
+    claim: str = ""  # the part of the answer that it supports
+    confidence: float | None = None  # in that support, from 0 to 1
 
 
 class ProgressEvent(Event, frozen=True, tag="progress"):

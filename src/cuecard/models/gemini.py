@@ -1,7 +1,7 @@
 """Google's Gemini API, through `streamGenerateContent`."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from mimetypes import guess_type
 from typing import Any
 
@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, ModelUnavailableError
+from cuecard.core.events import CitationEvent
 from cuecard.core.messages import (
     AssistantMessage,
     Image,
@@ -156,12 +157,29 @@ class _Content(Struct, gc=False):
     parts: list[_Part] | None = None
 
 
+class _Page(Struct):
+    uri: str | None = None
+    title: str | None = None
+    domain: str | None = None  # only from Vertex; the Gemini API gives it as the title
+
+
 class _Source(Struct):
-    web: Json | None = None
+    web: _Page | None = None
+
+
+class _Segment(Struct):
+    text: str | None = None
+
+
+class _Support(Struct, rename="camel"):
+    segment: _Segment | None = None
+    grounding_chunk_indices: list[int] | None = None
+    confidence_scores: list[float] | None = None
 
 
 class _Grounding(Struct, rename="camel"):
     grounding_chunks: list[_Source] | None = None
+    grounding_supports: list[_Support] | None = None
 
 
 class _Candidate(Struct, rename="camel", gc=False):
@@ -196,6 +214,7 @@ class _Reader(Reader):
         self._parts: list[_Part] = []
         self._usage = _Usage()
         self._finish: str | None = None
+        self._sources: list[_Source] = []
 
     def read(self, data: bytes) -> str | None:
         chunk = _decode(data)
@@ -213,9 +232,28 @@ class _Reader(Reader):
         self._token = candidate.continuation_token or self._token
         self._think("".join([part.text for part in parts if part.thought]))
         if grounding := candidate.grounding_metadata:
-            for page in filter(None, [source.web for source in grounding.grounding_chunks or ()]):
-                self._cite(page.get("uri"), page.get("title"))
+            self._ground(grounding)
         return "".join([part.text for part in parts if not part.thought])
+
+    def _ground(self, grounding: _Grounding) -> None:
+        """Cite a page for each claim that it supports, or once if it supports none.
+
+        A stream gives each source once, and its indices count through all that it has given.
+        """
+        known, new = len(self._sources), grounding.grounding_chunks or []
+        self._sources += new[known:] if new[:known] == self._sources else new
+        claims: list[tuple[int, str, float | None]] = []
+        for support in grounding.grounding_supports or ():
+            claim = (support.segment and support.segment.text) or ""
+            scores = chain(support.confidence_scores or (), repeat(None))
+            claims += zip(support.grounding_chunk_indices or (), repeat(claim), scores)
+        unclaimed = set(range(known, len(self._sources))) - {index for index, _, _ in claims}
+        for index, claim, confidence in [*claims, *[(i, "", None) for i in sorted(unclaimed)]]:
+            page = self._sources[index].web if 0 <= index < len(self._sources) else None
+            if page and page.uri and (page.uri, claim) not in self._cited:
+                self._cited.add((page.uri, claim))
+                about = page.uri, page.title or "", "", page.domain or "", claim, confidence
+                self.events.append(CitationEvent(self._request.agent, *about))
 
     def continuation(self, body: Json) -> Json | None:
         if not (self._finish == "CONTINUATION" and (token := self._token)):
