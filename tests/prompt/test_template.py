@@ -114,3 +114,22 @@ def test_what_is_stored_shows_nothing_of_a_temp_value_not_even_its_size(text, on
     state = {placeholder.key: "1\n2" for placeholder in template.placeholders}
     first, second = (template.render(state | {"temp:pin": pin}).redacted() for pin in (one, other))
     assert first == second and len(first.lines) == first.text.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("Plan: { plan }", "{plan}"),
+        ("Plan: {plan }", "{plan}"),
+        ("Plan: {{ plan.steps }}", "{plan.steps}"),
+        ("Plan: { user:draft? }", "{user:draft?}"),
+        ("{ unknown } { plan: 1 } {{plan}} ${ plan } { } {plan}", None),
+        ("import { plan } from 'x'; const { plan } = props", None),
+    ],
+)
+def test_a_placeholder_with_spaces_stays_text_but_not_silently(text, meant, caplog):
+    for _ in range(2):
+        sent = Template(text, "a.py:3").render({"plan": "P"}).text
+    assert sent == text.replace("{{plan}} ", "\0").replace(" {plan}", " P").replace("\0", "{plan} ")
+    said = f"a.py:3: {text[6:]} is sent as it is. To fill it from the state, write {meant}."
+    assert caplog.messages == [said] * bool(meant)

@@ -28,6 +28,8 @@ from cuecard.runtime.runner import Runner
 from cuecard.tools.base import ToolContext
 from cuecard.tools.shapes import shape_of
 
+_NO_TEMPLATE = "set 'template: false', or "
+
 
 def inspect_file(path: str, run_python: bool) -> tuple[list[str], list[Diagnostic]]:
     """The names of the agents, and all that is wrong. What did load is inspected too."""
@@ -144,9 +146,10 @@ def _texts(
             yield warning(written, unfilled.source, problem, "placeholder")
         samples = list(islice(in_code(template, declared), MOST))
         for offset, written in samples:
+            in_python = kind_of(places.of(written, unfilled.source)[0]) == ".py"
             problem = (
                 "may be a sample, but is a placeholder, and a run fails unless the state has it. "
-                f"Write {{{written}}}, or set 'template: false', or declare the variable."
+                f"Write {{{written}}}, or {'' if in_python else _NO_TEMPLATE}declare the variable."
             )
             at = unfilled.source_at(template.text.count("\n", 0, offset))
             yield warning(written, at, problem, "braces")

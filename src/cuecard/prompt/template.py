@@ -1,7 +1,9 @@
 """Placeholders in an author's instruction. Inserted values are never scanned again."""
 
+import logging
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -15,6 +17,11 @@ _LETTER = r"[^\0-/:-@\[-^`{-\x7f]"  # not \w, which lacks the marks of Hindi and
 _KEY = rf"(?:app:|user:|temp:)?[^\W\d]{_LETTER}*+(?:\.{_LETTER}++)*+"
 _PLACEHOLDER = re.compile(
     rf"\$\{{+|\{{(?P<escaped>\{{{_KEY}\??\}})\}}|\{{(?P<key>{_KEY})(?P<optional>\?)?\}}"
+)
+# As other frameworks allow a placeholder to be written, and as code is: `import { name } from`.
+_SPACED = re.compile(
+    rf"(?<![${{])(?<!import )(?<!const )(?<!let )\{{\{{?(?= |{_KEY}\?? ) *+"
+    rf"(?P<key>{_KEY})(?P<optional>\?)? *+\}}\}}?"
 )
 _MISSING = object()
 
@@ -56,6 +63,7 @@ class Template:
                 dropped += 2  # an escape's outer braces
         # With each placeholder standing for itself.
         self.unfilled = replace(written, text="".join(pieces) + text[end:], inserts=tuple(inserts))
+        self._spaced = [*{found[0]: found for found in _SPACED.finditer(text)}.values()][:100]
         self._last: tuple[dict[str, str], Section] = ({}, self.unfilled)
 
     def render(self, state: Mapping[str, Any]) -> Section:
@@ -67,6 +75,10 @@ class Template:
             if (value := _look_up(state, key)) is _MISSING and not optional:
                 missing.setdefault(key, insert.source)
             values[insert.name] = "" if value is _MISSING else to_text(value)
+        for found in self._spaced:
+            if found["optional"] or found["key"].partition(".")[0] in state:
+                meant = f"{{{found['key']}{found['optional'] or ''}}}"
+                _warn_once(str(self.source), found[0], meant)
         if missing:
             raise MissingStateError(_how_to_set(missing, state))
         # The same Section again is quicker to compare and to store.
@@ -79,6 +91,13 @@ class Template:
         one_off = [name for name, value in values.items() if value and name.startswith("{temp:")]
         marked = one_off and section.with_values({name: not_stored(name) for name in one_off})
         return replace(section, stored=marked.text if marked else None)
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(source: str, written: str, meant: str) -> None:
+    logging.getLogger("cuecard").warning(
+        "%s: %s is sent as it is. To fill it from the state, write %s.", source, written, meant
+    )
 
 
 def _how_to_set(missing: Mapping[str, Source], state: Mapping[str, Any]) -> str:
