@@ -22,6 +22,7 @@ scenarios:
         expect:
           topic: repairs
           calls: send_mechanic
+          state: {callouts: [the harbour]}
           prompt: {contains: "if they have one: C-4"}
 
   - name: the check still holds once a specialist has the conversation

@@ -22,6 +22,18 @@ class Advice:
     risk: int
 
 
+@dataclass
+class Visit:
+    asked: int = 0
+
+
+def count(ctx: ToolContext[Bank], seen: ReadonlyContext) -> None:
+    assert_type(seen.state_as(Visit), Visit)
+    ctx.state_as(Visit).asked += 1
+    ctx.state_as(Visit).asked = "twice"  # wrong
+    ctx.state_as(Visit).askd = 2  # wrong
+
+
 def greeting(ctx: ReadonlyContext[Bank]) -> str:
     return f"The customer is {ctx.deps.customer}."
 
@@ -46,7 +58,7 @@ agent = Agent(
 )
 assert_type(agent, Agent[Bank, Advice])
 runner = Runner(agent)
-plain = Agent("assistant", "Be brief.")
+plain = Agent("assistant", "Be brief.", state_type=Visit)
 Agent("bank", other_deps, deps_type=Bank)  # wrong
 Agent("bank", deps_type=Bank, output_type=Advice, check_answer=check_text)  # wrong
 

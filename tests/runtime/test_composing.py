@@ -580,3 +580,19 @@ async def test_an_instruction_function_that_gives_no_text_is_named(value):
     runner, _ = scripted(Agent("a", lambda ctx: value), "unused")
     with pytest.raises(errors.ConfigError, match=r"test_composing.py:\d+: .* must return text"):
         await runner.run("Hi")
+
+
+async def test_a_check_can_be_given_the_conversation():
+    async def screen(ctx, text):
+        verdict = await ctx.run(Agent("screener"), ctx.session.conversation)
+        return None if verdict == "fine" else "No."
+
+    def look(ctx) -> str:
+        return ctx.session.conversation[-1]["content"]
+
+    agent = Agent("desk", tools=[look], check_input=screen)
+    runner, model = scripted(agent, "fine", ["Hm.", call("look")], "Red?", "bad", "fine", "Red.")
+    for text in ("A bike", "A poem", "The first"):
+        await runner.run(text, session_id="s")
+    assert [m.text for m in model.requests[-2].messages] == ["A bike", "Hm.", "Red?", "The first"]
+    assert model.requests[2].messages[-1].text == "A bike"

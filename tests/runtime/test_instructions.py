@@ -14,6 +14,7 @@ from cuecard import (
     Variable,
     inject_session_state,
     query,
+    tool,
 )
 from cuecard.core.errors import ConfigError, MissingStateError, ModelUnavailableError, StateError
 from cuecard.sessions import SqliteSessionService
@@ -302,3 +303,36 @@ async def test_elsewhere_the_leading_message_is_rewritten(options):
         await collect(runner, state={"n": n})
     assert model.requests[1].system.endswith("N is 2.")
     assert not model.requests[1].late
+
+
+def through_a_helper(ctx, *_):
+    deps = ctx.deps
+    return str(deps["name"])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        {"instruction": through_a_helper},
+        {"guidance": through_a_helper},
+        {"check_input": through_a_helper},
+        {"tools": [tool(lambda: "", name="t", when=through_a_helper)]},
+    ],
+)
+async def test_a_failure_for_want_of_deps_says_so(use):
+    with pytest.raises(TypeError) as caught:
+        await Runner(Agent("a", **use), model=ScriptedModel()).run("Hi")
+    assert "".join(caught.value.__notes__).count("give --deps") == 1
+
+
+async def test_so_does_that_of_a_tool(caplog):
+    agent = Agent("a", tools=[through_a_helper])
+    await Runner(agent, model=ScriptedModel([call("through_a_helper"), "Sorry."])).run("Hi")
+    assert "give --deps" in caplog.text
+
+
+async def test_another_none_is_not_put_down_to_deps():
+    runner = Runner(Agent("a", lambda ctx: ctx.deps["name"].title()))
+    with pytest.raises(AttributeError) as caught:
+        await runner.explain(deps={"name": None})
+    assert "--deps" not in "".join(caught.value.__notes__)

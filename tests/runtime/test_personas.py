@@ -2,7 +2,17 @@ from contextlib import aclosing, suppress
 
 import pytest
 
-from cuecard import Agent, ApprovalRequiredError, Retry, Runner, ToolContext, delegate_to, tool
+from cuecard import (
+    Agent,
+    ApprovalRequiredError,
+    Retry,
+    Runner,
+    ToolContext,
+    ToolError,
+    delegate_to,
+    tool,
+    transfer_to,
+)
 from cuecard.core.errors import (
     AnswerError,
     ConfigError,
@@ -345,3 +355,20 @@ async def test_a_delegates_result_is_stored_before_it_is_shown():
         while (await anext(events)).type != "tool_result":
             pass
         assert results((await stored(runner)).messages) == [("ask_reader", "done")]
+
+
+async def test_on_transfer_runs_for_the_transfer_that_is_made_and_can_stop_it():
+    def count(ctx):
+        if not ctx.state["open"]:
+            raise ToolError("Closed.")
+        ctx.state["n"] += 1
+
+    billing, sales = Agent("billing", guidance="Visit {n}."), Agent("sales")
+    routes = [transfer_to(each, on_transfer=count) for each in (billing, sales)]
+    both = [call("transfer_to_billing"), call("transfer_to_sales")]
+    desk = Agent("desk", sub_agents=[billing, sales], tools=routes)
+    runner, model = scripted(desk, both[0], "Sorry.", both, "Yes?", "And?")
+    assert not of_type(await collect(runner, state={"open": False, "n": 0}), "transfer")
+    await collect(runner, state={"open": True})
+    await collect(runner)
+    assert [r.system.endswith("Visit 1.") for r in model.requests] == [False] * 3 + [True] * 2

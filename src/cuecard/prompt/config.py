@@ -1,7 +1,8 @@
 """The ways to say what an agent is told, and what a function that computes it can see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, Self
@@ -12,11 +13,14 @@ from typing_extensions import TypeVar
 from cuecard.core.errors import ConfigError
 from cuecard.core.files import Source
 from cuecard.core.functions import MaybeAwaitable
-from cuecard.core.messages import Message
+from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.core.prompts import Section
+from cuecard.core.typed_state import state_type
 from cuecard.prompt.template import Template
 
+T = TypeVar("T")
 Deps = TypeVar("Deps", default=Any)
+NO_DEPS = "ctx.deps is None. Pass deps= to the run, or give --deps to the command."
 
 
 class SessionView(Struct, frozen=True):
@@ -28,6 +32,24 @@ class SessionView(Struct, frozen=True):
     state: Mapping[str, Any] = {}
     messages: Sequence[Message] = ()
     omitted: Container[int] = ()  # the positions of those that no model sees, such as a refused one
+
+    @property
+    def conversation(self) -> list[dict[str, str]]:
+        """What the user and the agents have said, up to the user's last words, for `ctx.run`."""
+        said = [
+            {"role": "user" if isinstance(message, UserMessage) else "assistant", "content": text}
+            for position, message in enumerate(self.messages)
+            if (text := message.text) and _was_said(message) and position not in self.omitted
+        ]
+        while said and said[-1]["role"] != "user":
+            said.pop()
+        return said
+
+
+def _was_said(message: Message) -> bool:
+    if isinstance(message, UserMessage):
+        return message.origin == "user" and not message.branch
+    return isinstance(message, AssistantMessage) and message.shown and not message.branch
 
 
 @dataclass(kw_only=True, slots=True)
@@ -42,6 +64,33 @@ class ReadonlyContext(Generic[Deps]):
     previous_agent: str | None = None  # who was active when this turn began
     turn: int = 0  # from 1
     deps: Deps = None  # type: ignore[assignment]
+    _missed_deps: bool = field(default=False, init=False, repr=False, compare=False)
+
+    def state_as(self, kind: type[T]) -> T:
+        """A copy of the state, as an object of the agent's `state_type`."""
+        return state_type(kind).load(self.state)
+
+
+def _read_deps(context: ReadonlyContext) -> Any:
+    if (deps := _DEPS_SLOT.__get__(context)) is None:
+        context._missed_deps = True
+    return deps
+
+
+# Set here, since a dataclass cannot have a field and a property of one name.
+_DEPS_SLOT = vars(ReadonlyContext)["deps"]
+ReadonlyContext.deps = property(_read_deps, _DEPS_SLOT.__set__)  # type: ignore[misc]
+
+
+@contextmanager
+def noting_missed_deps(context: ReadonlyContext) -> Iterator[None]:
+    """If a function finds no `deps` and then fails as on a `None`, its error says so."""
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        if context._missed_deps and NO_DEPS not in getattr(error, "__notes__", ()):
+            error.add_note(NO_DEPS)
+        raise
 
 
 # Sections let a function name the sources of its text.

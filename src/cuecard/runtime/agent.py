@@ -1,5 +1,6 @@
 """An agent: an immutable definition that holds no run state."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from cuecard.core.files import Location, Source
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.prompts import Placement, Section
 from cuecard.core.state import to_text
+from cuecard.core.typed_state import state_type
 from cuecard.extensions.base import Extension, Retry
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import (
@@ -25,6 +27,8 @@ from cuecard.prompt.config import (
 )
 from cuecard.prompt.template import Template
 from cuecard.tools.base import Answers, Output, Tool, ToolContext
+from cuecard.tools.hints import fields_of, walk
+from cuecard.tools.results import json_of
 from cuecard.tools.shapes import coercer
 
 if TYPE_CHECKING:
@@ -56,12 +60,49 @@ class Variable:
     def convert(self, key: str, value: Any) -> Any:
         if value is None or self.type is Any:
             return value
-        if self.type is str:
-            return to_text(value)
+        return to_text(value) if self.type is str else self._converted(key, value)
+
+    def _converted(self, key: str, value: Any) -> Any:
         try:
             return self._coerce(value)
         except ValueError as error:
             raise StateError(f"State key '{key}' cannot take {value!r:.80}: {error}.") from None
+
+
+@dataclass(frozen=True)
+class _Field(Variable):
+    """A field of a `state_type`."""
+
+    _: KW_ONLY
+    owner: Any
+    name: str
+
+    def first_value(self) -> Any:
+        return getattr(self.owner(), self.name)  # a default factory runs for each session
+
+    def convert(self, key: str, value: Any) -> Any:
+        if self.type is Any:
+            return value
+        return json.loads(json_of(self._converted(key, value), aliases=False))
+
+
+def _variables_of(kind: type[Any]) -> dict[str, Variable]:
+    """Raises `ConfigError`, `StateError`, `TypeError` or `ValueError` if it can hold no state."""
+    typed, fields = state_type(kind), fields_of(kind) or []
+    if required := [each.name for each in fields if each.required]:
+        raise ConfigError(f"a session begins empty, so give a default to {', '.join(required)}.")
+    for each in fields:
+        if any(hasattr(part, "get_secret_value") for part, _ in walk(each.kind)):
+            raise ConfigError(f"'{each.name}' is a secret, which is not stored. Pass it in deps.")
+    sample, kinds = kind(), {each.name: each.kind for each in fields}
+    defaults = {key: json.loads(typed.encode(sample, key)) for key in typed.keys}
+    typed.load(defaults)
+    for key in typed.keys:
+        try:
+            setattr(sample, key, getattr(sample, key))
+        except (AttributeError, ValueError):
+            raise ConfigError(f"'{key}' is frozen, so no tool could set it.") from None
+    return {k: _Field(kinds.get(k, Any), v, owner=kind, name=k) for k, v in defaults.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +119,7 @@ class Agent(Answers[Output], Generic[Deps, Output]):
     sub_agents: Sequence["AnyAgent"] = ()
     _: KW_ONLY
     deps_type: type[Deps] | None = None  # of the `deps` that each run must be given
+    state_type: type | None = None  # its fields are state keys; `ctx.state_as` gives them as one
     extensions: Sequence[Extension] = ()
     # The prompt
     guidance: Guidance[Deps] | Sequence[Guidance[Deps]] | None = None  # what differs or changes
@@ -130,9 +172,18 @@ class Agent(Answers[Output], Generic[Deps, Output]):
             settle(name, (value,) if single else tuple(value))
         if isinstance(self.guidance, list):
             settle("guidance", tuple(self.guidance))
-        settle("variables", MappingProxyType(dict(self.variables)))
+        settle("variables", MappingProxyType(self._all_variables()))
         if problem := self._problem():
             raise ConfigError(f"{self.source}: agent '{self.name}' {problem}")
+
+    def _all_variables(self) -> dict[str, Variable]:
+        own = {k: v for k, v in dict(self.variables).items() if not isinstance(v, _Field)}
+        try:
+            return _variables_of(self.state_type) | own if self.state_type else dict(self.variables)
+        except (ConfigError, StateError, TypeError, ValueError, NameError) as error:
+            raise ConfigError(
+                f"{self.source}: agent '{self.name}' cannot use its state_type: {error}"
+            ) from None
 
     @property
     def guidance_items(self) -> tuple[Guidance[Deps], ...]:

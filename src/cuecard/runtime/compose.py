@@ -14,7 +14,7 @@ from cuecard.core.functions import locate, settle
 from cuecard.core.prompts import NOT_STORED, SEPARATOR, Insert, Prompt, Section
 from cuecard.extensions.base import Parts
 from cuecard.prompt import presets
-from cuecard.prompt.config import MCP_PROMPT_NAMES, PromptText, ReadonlyContext
+from cuecard.prompt.config import MCP_PROMPT_NAMES, PromptText, ReadonlyContext, noting_missed_deps
 from cuecard.prompt.template import Template
 from cuecard.runtime.context import RunContext, passing_context
 from cuecard.runtime.hooks import previewing, run_hook
@@ -134,8 +134,10 @@ def _all_tools(actor: Actor, parts: Parts) -> dict[str, Tool]:
 async def _offered(actor: Actor, tools: dict[str, Tool], parts: Parts) -> list[Tool]:
     offered, name, outbox = [], actor.frame.agent, actor.run.outbox
     for tool in tools.values():
-        if tool.when and not await settle(tool.when(actor.readonly_context())):
-            continue
+        if tool.when:
+            with noting_missed_deps(context := actor.readonly_context()):
+                if not await settle(tool.when(context)):
+                    continue
         if outbox.traces and (branch := guard_branch(name, tool)):
             outbox.post(BranchEvent(name, branch))
         if tool.name not in parts.hidden and (parts.only is None or tool.name in parts.only):
@@ -170,7 +172,8 @@ async def _render(
         reads = state.temp_reads  # it marks its own `temp:` values
     elif callable(text):
         try:
-            given = await settle(text(context))
+            with noting_missed_deps(context):
+                given = await settle(text(context))
         except Exception as error:
             error.add_note(f"while computing the {name} at {locate(text)}")
             raise

@@ -88,6 +88,9 @@ class RunContext(ToolContext):
             return deepcopy(self._invocation.actor.stored(key, kind, lasts))
         return self._invocation.stored(key, kind, lasts)
 
+    def state_as(self, kind: type[T]) -> T:
+        return self._invocation.state.as_type(kind)
+
     def progress(self, text: str) -> None:
         outbox = self._invocation.actor.run.outbox
         if outbox.listens and not self._invocation.state.replaying:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from cuecard.core.errors import (
     StateConflictError,
 )
+from cuecard.prompt.config import noting_missed_deps
 from cuecard.runtime.context import RunContext
 from cuecard.runtime.invoking import note_outcome
 from cuecard.runtime.replay import Invocation
@@ -51,7 +52,8 @@ async def _hook(
         invocation = Invocation(actor, frame.hook)
         context = RunContext.of(invocation)
         try:
-            value = await invocation.run(partial(hook, context))
+            with noting_missed_deps(context):
+                value = await invocation.run(partial(hook, context))
             if not actor.run.explaining:
                 await invocation.commit()
             break

@@ -4,7 +4,10 @@ import re
 from typing import Any, Unpack
 from zlib import crc32
 
-from cuecard.runtime.agent import AnyAgent
+from cuecard.core.errors import ConfigError
+from cuecard.core.functions import settle
+from cuecard.prompt.config import noting_missed_deps
+from cuecard.runtime.agent import AnyAgent, Hook
 from cuecard.tools.base import Arguments, Delegate, Tool, ToolContext
 from cuecard.tools.function import ToolOptions
 
@@ -15,11 +18,22 @@ _REQUEST = {
 }
 
 
-def transfer_to(target: AnyAgent | str, /, **options: Unpack[ToolOptions]) -> Tool:
+def transfer_to(
+    target: AnyAgent | str,
+    /,
+    *,
+    on_transfer: Hook[Any] | None = None,  # runs first; if it raises, there is no transfer
+    **options: Unpack[ToolOptions],
+) -> Tool:
     """A tool that makes `target` the active agent. It borrows the target's description."""
     name = name_of(target)
+    if not (on_transfer is None or callable(on_transfer)):
+        raise ConfigError(f"The transfer to '{name}' needs a function as its on_transfer.")
 
     async def run(arguments: Arguments, context: ToolContext) -> str:
+        if on_transfer:
+            with noting_missed_deps(context):
+                await settle(on_transfer(context))
         context.transfer(name)
         return f"Transferred to {name}."
 

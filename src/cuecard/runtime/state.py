@@ -8,15 +8,17 @@ result. Wherever two writes to one key meet, `merge` keeps both or refuses the s
 import threading
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from cuecard.core.errors import StateConflictError, StateError
+from cuecard.core.errors import ConfigError, StateConflictError, StateError
 from cuecard.core.prompts import not_stored
 from cuecard.core.state import Changes, encode_value, to_json
+from cuecard.core.typed_state import StateType, state_type
 from cuecard.runtime.agent import Variable
 
+T = TypeVar("T")
 SHARED = ("app:", "user:")
 _ABSENT: Any = object()
 
@@ -274,6 +276,7 @@ class Transaction(MutableMapping[str, Any]):
         self.failure: StateError | None = None
         self.replaying = self.finished = self._frozen = False
         self._temp_seen: dict[str, Any] = {}
+        self._views: dict[type, _TypedView] = {}
         with state.lock:
             state.transactions.append(self)
 
@@ -285,6 +288,7 @@ class Transaction(MutableMapping[str, Any]):
                 value = self._temp_seen[key] = self.state.get(key, _ABSENT)
             elif key in self.copies:
                 self.first.setdefault(key, self.base.get(key))
+                self._take_from_views(key)
                 value = self.copies[key]
             else:
                 if key not in self.first:
@@ -329,13 +333,38 @@ class Transaction(MutableMapping[str, Any]):
                 state.temp[key] = value
                 if value is _ABSENT:
                     del state.temp[key]
+                self._show_in_views(key)
                 return
             self.copies[key] = value
+            self._show_in_views(key)
             try:
                 self._publish(key, assigned=True)
             except StateConflictError:  # a function that catches this reads the key afresh
                 del self.copies[key], self.first[key], self.base[key]
+                self._show_in_views(key)
                 raise
+
+    def as_type(self, kind: type[T]) -> T:
+        """One object for the whole call. Its fields are published as a list changed in place is."""
+        with self.state.lock:
+            if kind not in self._views:
+                typed = state_type(kind)
+                if not self.state.variables.keys() >= {*typed.keys}:
+                    name = kind.__name__
+                    raise ConfigError(f"state_as({name}) needs an Agent with state_type={name}.")
+                self._views[kind] = _TypedView(self, typed)
+            view = self._views[kind]
+            for key in view.type.keys:
+                self._take_from_views(key)
+            return view.record  # type: ignore[no-any-return]
+
+    def _take_from_views(self, key: str) -> None:
+        for view in self._views.values():
+            view.take(key)
+
+    def _show_in_views(self, key: str) -> None:
+        for view in self._views.values():
+            view.show(key)
 
     def __iter__(self) -> Iterator[str]:
         keys = dict.fromkeys([*self.state, *self.copies])
@@ -360,6 +389,7 @@ class Transaction(MutableMapping[str, Any]):
     def _publish(self, key: str, *, assigned: bool = False) -> None:
         if self.replaying or self.finished or self.failure or self._frozen:
             return
+        self._take_from_views(key)
         mine, was_read = self._encoded(key), key in self.first
         if key in self.base and mine == self.base[key] and (was_read or not assigned):
             return
@@ -408,6 +438,11 @@ class Transaction(MutableMapping[str, Any]):
         """Publish the rest. All that it wrote goes with the next save, unless it has failed."""
         with self.state.lock:
             self.replaying = False
+            try:
+                for view in () if self.finished or self.failure else self._views.values():
+                    view.validate()
+            except StateError as error:
+                self.fail(error)
             for key in list(self.copies):
                 self.publish_quietly(key)
             self.finished = True
@@ -431,6 +466,10 @@ class Transaction(MutableMapping[str, Any]):
             return {key: self.base[key] for key in seen}
 
     def adopt(self, key: str, raw: bytes | None) -> None:
+        self.set_in_place(key, raw)
+        self._show_in_views(key)
+
+    def set_in_place(self, key: str, raw: bytes | None) -> None:
         old, new = self.copies.get(key), _decode(raw)
         if type(old) is type(new) and isinstance(old, list | dict):
             assign(old, new)
@@ -440,3 +479,76 @@ class Transaction(MutableMapping[str, Any]):
     # A mapping compares by content, but a transaction is one of a kind.
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, Transaction) else super().__eq__(other)
+
+
+class _TypedView:
+    """Keeps the object that `state_as` gave in step with a transaction's own values."""
+
+    def __init__(self, transaction: Transaction, typed: StateType[Any]) -> None:
+        self.transaction, self.type, self.record = transaction, typed, typed.load(transaction)
+        # For each key, the JSON of the field and of the transaction's value when they last agreed.
+        self.agreed = {key: self._both(key) for key in typed.keys}
+        self.first = dict(self.agreed)
+        self.behind: set[str] = set()  # keys whose new value the object cannot take yet
+
+    def _value(self, key: str) -> Any:
+        owner = self.transaction
+        return owner.copies[key] if key in owner.copies else owner.get(key, _ABSENT)
+
+    def _both(self, key: str) -> tuple[bytes, bytes | None]:
+        value = self._value(key)
+        raw = None if value is _ABSENT else encode_value(key, value, has_user=False)
+        return self.type.encode(self.record, key), raw
+
+    def _validated(self) -> Any:
+        values = {key: self._value(key) for key in self.type.keys}
+        return self.type.load({key: v for key, v in values.items() if v is not _ABSENT})
+
+    def take(self, key: str) -> None:
+        """Carry over what was changed on either side."""
+        if key not in self.agreed:
+            return
+        (old_field, old_value), (field, value) = self.agreed[key], self._both(key)
+        if field != old_field:
+            self.behind.discard(key)
+            merged = _merge_json(key, old_value, field, value)
+            self._set(key, merged)
+            self.agreed[key] = field, field
+            if merged != field:
+                self.show(key)
+        elif value != old_value:
+            self.show(key)
+
+    def _set(self, key: str, raw: bytes | None) -> None:
+        if self.transaction.state.is_temp(key):  # a grant
+            self.transaction.state.temp[key] = _decode(raw)
+        else:
+            self.transaction.set_in_place(key, raw)
+
+    def show(self, key: str) -> None:
+        """Give the field the transaction's value, once the values together make a valid object."""
+        if key not in self.agreed:
+            return
+        self.agreed[key] = self._both(key)
+        self.behind.add(key)
+        with suppress(StateError):
+            valid = self._validated()
+            for name in self.behind:
+                old, new = getattr(self.record, name), getattr(valid, name)
+                if type(old) is type(new) and isinstance(old, list | dict):
+                    assign(old, new)
+                else:
+                    setattr(self.record, name, new)
+                self.agreed[name] = self._both(name)
+            self.behind.clear()
+
+    def validate(self) -> None:
+        """Nothing is kept that the next `state_as` would refuse. Validators have the last word."""
+        for key in self.type.keys:
+            self.take(key)
+        if changed := [key for key in self.type.keys if self.agreed[key] != self.first[key]]:
+            valid = self._validated()
+            for key in changed:
+                if self.agreed[key][1] is not None:
+                    self._set(key, raw := self.type.encode(valid, key))
+                    self.agreed[key] = self.agreed[key][0], raw

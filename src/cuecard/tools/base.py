@@ -87,6 +87,13 @@ class ToolContext(ReadonlyContext[Deps]):
     notes: dict[str, Any] = field(default_factory=dict)  # JSON kept with the session, not state
     outcome: Outcome | None = None
     events: list[Event] = field(default_factory=list)
+    _records: dict[type, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def state_as(self, kind: type[T]) -> T:
+        """The state as an object of the agent's `state_type`. What you change in it is stored."""
+        if kind not in self._records:
+            self._records[kind] = ReadonlyContext.state_as(self, kind)
+        return self._records[kind]  # type: ignore[no-any-return]
 
     def transfer(self, to: str) -> None:
         """Hand the conversation to another agent, once this hook or batch of calls is done."""

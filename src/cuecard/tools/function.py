@@ -25,6 +25,7 @@ from typing import (
 from cuecard.core.errors import ConfigError, ToolError, did_you_mean
 from cuecard.core.functions import MaybeAwaitable, locate, settle
 from cuecard.core.messages import ToolSpec
+from cuecard.prompt.config import noting_missed_deps
 from cuecard.tools.base import Arguments, Confirm, Guard, Tool, ToolContext
 from cuecard.tools.results import MAX_ITEMS, drained
 from cuecard.tools.signature import Signature, layers
@@ -138,10 +139,11 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
 async def _run(function: Any, signature: Signature, arguments: Arguments, ctx: ToolContext) -> Any:
     call = signature.bind(function, arguments, ctx)
     try:
-        if inspect.iscoroutinefunction(function):
-            result = _finished(await call())
-        else:
-            result = await settle(await in_thread(lambda: _finished(call())))
+        with noting_missed_deps(ctx):
+            if inspect.iscoroutinefunction(function):
+                result = _finished(await call())
+            else:
+                result = await settle(await in_thread(lambda: _finished(call())))
     except SystemExit as error:
         raise ToolError(repr(error)) from None
     if not isinstance(result, AsyncIterator):
