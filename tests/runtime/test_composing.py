@@ -596,3 +596,12 @@ async def test_a_check_can_be_given_the_conversation():
         await runner.run(text, session_id="s")
     assert [m.text for m in model.requests[-2].messages] == ["A bike", "Hm.", "Red?", "The first"]
     assert model.requests[2].messages[-1].text == "A bike"
+
+
+async def test_runners_of_one_agent_share_its_converted_tools():
+    def look() -> str:
+        return "Nothing."
+
+    agent = Agent("desk", tools=[look])
+    [first], [second] = await Runner(agent).tools(), await Runner(agent).tools()
+    assert first is second

@@ -27,6 +27,7 @@ from cuecard.prompt.config import (
 )
 from cuecard.prompt.template import Template
 from cuecard.tools.base import Answers, Output, Tool, ToolContext
+from cuecard.tools.function import tool
 from cuecard.tools.hints import fields_of, walk
 from cuecard.tools.results import json_of
 from cuecard.tools.shapes import coercer
@@ -184,6 +185,11 @@ class Agent(Answers[Output], Generic[Deps, Output]):
             raise ConfigError(
                 f"{self.source}: agent '{self.name}' cannot use its state_type: {error}"
             ) from None
+
+    @cached_property
+    def converted_tools(self) -> tuple["Tool | AnyAgent", ...]:
+        """With each function as a `Tool`. Kept, since a web app may make a runner per request."""
+        return tuple([t if isinstance(t, Tool | Agent) else tool(t) for t in self.tools])
 
     @property
     def guidance_items(self) -> tuple[Guidance[Deps], ...]:

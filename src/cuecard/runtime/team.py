@@ -21,7 +21,6 @@ from cuecard.runtime.agent import Agent, AnyAgent, Variable
 from cuecard.runtime.routing import delegate_to, name_of, transfer_to
 from cuecard.runtime.versions import version_of, written
 from cuecard.tools.base import Tool
-from cuecard.tools.function import tool
 from cuecard.tools.shapes import Shape, answer_shape
 
 if TYPE_CHECKING:
@@ -81,7 +80,7 @@ class Member:
             )
 
     def bind_tools(self) -> None:
-        own = [_as_tool(item) for item in self.agent.tools]
+        own = [t if isinstance(t, Tool) else delegate_to(t) for t in self.agent.converted_tools]
         explicit = {name_of(t.target) for t in own if t.spec.routes}
         automatic = [
             self.team[name].transfer for name in self._neighbours() if name not in explicit
@@ -278,12 +277,6 @@ def route_branch(agent: str, item: Tool) -> Branch | None:
 
 def guard_branch(agent: str, item: Tool) -> Branch | None:
     return Branch("guard", agent, item.name, item.source) if item.when else None
-
-
-def _as_tool(item: Any) -> Tool:
-    if isinstance(item, Agent):
-        return delegate_to(item)
-    return item if isinstance(item, Tool) else tool(item)
 
 
 def _config_of(agent: AnyAgent) -> SystemPromptConfig:
