@@ -353,12 +353,12 @@ async def scenarios(scale: int, folder: Path) -> Rows:
 
 
 async def datasets(scale: int, folder: Path) -> Rows:
-    write_project(folder, 500 * scale)
+    write_project(folder, 200 * scale)
     turn = {"user": "{question}", "model": "{word}", "expect": {"reply": {"equals": "{word}"}}}
     scenario = {"agent": "../old.txt", "dataset": "../rows.csv", "turns": [turn]}
     (own := folder / "scripted").mkdir()
     (own / "a.scenario.yaml").write_text(json.dumps(scenario))
-    yield "Dataset of 500 rows: `cuecard test`, scripted", command("test", own, runs=1)
+    yield "Dataset of 200 rows: `cuecard test`, scripted", command("test", own, runs=1)
     words = "compare old.txt new.txt --all --on rows.scenario.yaml --html report.html"
     yield "… `cuecard compare --all --html`", command(*words.split(), runs=1, folder=folder)
 

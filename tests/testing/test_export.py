@@ -452,3 +452,10 @@ def test_a_section_that_went_after_the_history_fails_nothing(project):
     assert not export(project, "late.yaml", runner.session_service)[1]
     project.write("late.yaml", "instruction: Help.\nguidance:\n  - Be brief.\n  - It is {now}.\n")
     assert not project.run().ok
+
+
+def test_a_turn_of_more_steps_than_a_runner_allows_by_default(project):
+    steps = [*[call("price", tea=f"t{n}") for n in range(60)], "Done."]
+    store = converse("agent.yaml", steps, "All prices", max_steps=100)
+    saved, warning = export(project, "agent.yaml", store)
+    assert (saved["max_steps"], warning) == (61, "")

@@ -240,9 +240,11 @@ class LocalPlayer:
 
     def _player(self, model: int, case: Case) -> Player:
         agent, additions, setup = self._agent(case), case.additions, self.setup
-        if (key := (model, agent, additions)) not in self._players:
+        if (key := (model, agent, additions, case.file.max_steps)) not in self._players:
             agent = additions.with_paths(self._own).applied_to(agent)
-            self._players[key] = Player(agent, setup.models[model], judge=setup.judge)
+            self._players[key] = Player(
+                agent, setup.models[model], judge=setup.judge, max_steps=case.file.max_steps
+            )
         return self._players[key]
 
     def _own(self, path: str | Path) -> str:

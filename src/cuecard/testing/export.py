@@ -29,7 +29,7 @@ from cuecard.runtime.runner import PHASES, Runner
 from cuecard.script import ScriptAgent
 from cuecard.sessions.base import SessionInfo, SessionService
 from cuecard.testing.files import cases_of
-from cuecard.testing.format import Recorded, Said, ScenarioFile, Turn
+from cuecard.testing.format import MAX_STEPS, Recorded, Said, ScenarioFile, Turn, listed
 from cuecard.testing.player import Player
 from cuecard.testing.projection import Projection, StoredTurn, split_turns
 from cuecard.testing.recorded import ANY_TEXT, request_of
@@ -100,10 +100,12 @@ async def export_scenario(
     # A file can connect no agent.
     connects = isinstance(agent, ScriptAgent) and bool(agent.script.connected)
     mocked = {name for one in turns for name in one.mocks}
+    player.max_steps = max(MAX_STEPS, *[len(listed(one.model)) for one in turns])
     file = ScenarioFile(
         agent=_path(agent_file, folder),
         actions=_path(actions, folder) if actions else None,
         mock_actions=connects or any(projection.mock_actions for projection in projections),
+        max_steps=player.max_steps,
         other_tools=sorted(mocked - player.subject.mockable.keys()),
         name=" ".join(session.title.split()) or session.id,
         user_id=session.user_id,

@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from cuecard.core.prompts import Placement
 
+MAX_STEPS = 50  # as for a runner
 Text = Annotated[str, Meta(min_length=1)]
 Texts = Text | list[Text]
 Values = dict[str, Any]
@@ -196,6 +197,7 @@ class ScenarioFile(Scenario, frozen=True, kw_only=True):
     mcp_config: Annotated[Text, Meta(description="As --mcp-config")] | None = None
     prompt_server: Annotated[Text, Meta(description="As --prompt-server")] | None = None
     placement: Annotated[Placement, Meta(description="As --placement")] | None = None
+    max_steps: Annotated[int, Meta(ge=1, description="Model calls in one turn")] = MAX_STEPS
     other_tools: Annotated[Texts, Meta(description="Tools that only code calls")] = []
     snapshots: bool | UnsetType = UNSET
     require: list[Requirement] = []

@@ -12,6 +12,7 @@ from cuecard.runtime.runner import Runner
 from cuecard.testing import roles
 from cuecard.testing.case import Case
 from cuecard.testing.conversation import Cast, Conversation
+from cuecard.testing.format import MAX_STEPS
 from cuecard.testing.names import check_names
 from cuecard.testing.replies import Replies
 from cuecard.testing.results import Outcome
@@ -32,8 +33,9 @@ class Player:
         *,
         judge: str | Model | None = None,  # for rubrics; by default the root agent's model
         user_model: str | Model | None = None,  # plays simulated users; by default the judge
+        max_steps: int = MAX_STEPS,
     ) -> None:
-        self.subject, self.model = Subject(agent), model
+        self.subject, self.model, self.max_steps = Subject(agent), model, max_steps
         self._judge = judge or model or agent.model
         self._user_model = user_model or self._judge
 
@@ -66,7 +68,7 @@ class Player:
     @cached_property
     def _cast(self) -> Cast:
         return Cast(
-            Runner(self.subject.agent, model=self.model),
+            Runner(self.subject.agent, model=self.model, max_steps=self.max_steps),
             Runner(roles.JUDGE, model=self._judge),
             Runner(roles.USER, model=self._user_model),
         )

@@ -38,6 +38,7 @@ class _Setup(NamedTuple):
     actions: str | None
     mock_actions: bool
     additions: Additions
+    max_steps: int
     model: ModelChoice
 
 
@@ -110,13 +111,21 @@ class Suite:
         if not file.agent:
             raise ConfigError(f"{root.where}: say which agent to test, as 'agent: agent.yaml'.")
         actions = file.actions and os.path.abspath(folder / file.actions)
-        setup = _Setup(_agent_file(case), actions, file.mock_actions, case.additions, model)
+        setup = _Setup(
+            _agent_file(case), actions, file.mock_actions, case.additions, file.max_steps, model
+        )
         if setup not in self._players:
             try:
                 with offline_unless(self.is_live, whole_process=True):
                     agent = load_agent(setup.agent, actions=actions, mock_actions=file.mock_actions)
                 agent = setup.additions.applied_to(agent)
-                player = Player(agent, model, judge=self.judge, user_model=self.user_model)
+                player = Player(
+                    agent,
+                    model,
+                    judge=self.judge,
+                    user_model=self.user_model,
+                    max_steps=file.max_steps,
+                )
             except ConfigError as error:
                 if type(error) is not ConfigError:
                     raise
