@@ -302,3 +302,9 @@ async def test_extensions_an_input_check_and_deps(write):
     deps = runner.deps_from({"name": "Fernleaf"})
     assert "Sign as Fernleaf." in (await runner.explain(deps=deps)).text
     assert await runner.run("A secret?", deps=deps) == "Not that."
+
+
+async def test_a_state_type_gives_a_file_its_keys(write):
+    write("trip.py", "import dataclasses\n@dataclasses.dataclass\nclass Trip:\n    bags: int = 2")
+    agent = load_agent(write("a.yaml", "state_type: trip.py:Trip\nguidance: '{bags} bags'"))
+    assert (await Runner(agent).explain()).text.endswith("2 bags")

@@ -132,7 +132,8 @@ class _Builder:
             **dict.fromkeys(("welcome", "error_message"), self._text),
             "prompt_manager": self._manager,
             "output_type": self._output_type,
-            "deps_type": self._deps_type,
+            "deps_type": self._class,
+            "state_type": self._class,
             "mcp_servers": self._servers,
             "prompt_server": self._server,
         }
@@ -261,7 +262,7 @@ class _Builder:
             raise ConfigError(f"{text} is a {type(found).__name__}, not an Extension.")
         return found
 
-    def _deps_type(self, text: str) -> Any:
+    def _class(self, text: str) -> Any:
         return None if isinstance(found := self._function(text), Unrun) else found
 
     def _output_type(self, given: str | dict[str, Any]) -> Any:

@@ -82,6 +82,7 @@ class AgentFile(_Keys):
     template: Annotated[bool, _doc("False sends braces in this agent's text as they are.")] = True
     extensions: Annotated[str | list[str], _doc("Each file.py:name of an Extension.")] = []
     deps_type: Annotated[str | None, _doc("file.py:Name; what --deps is read as.")] = None
+    state_type: Annotated[str | None, _doc("file.py:Name; its fields are state keys.")] = None
     check_input: Annotated[str | None, _doc("file.py:function; sees each message first.")] = None
     variables: Annotated[dict[str, VariableEntry], _doc("State keys with types and defaults.")] = {}
     settings: ModelSettings | None = None
