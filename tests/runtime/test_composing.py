@@ -596,6 +596,8 @@ async def test_a_check_can_be_given_the_conversation():
         await runner.run(text, session_id="s")
     assert [m.text for m in model.requests[-2].messages] == ["A bike", "Hm.", "Red?", "The first"]
     assert model.requests[2].messages[-1].text == "A bike"
+    shown = [m.text for m in (await stored(runner)).messages if getattr(m, "shown", False)]
+    assert shown == ["Hm.", "Red?", "No.", "Red."]
 
 
 async def test_runners_of_one_agent_share_its_converted_tools():

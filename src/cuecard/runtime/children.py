@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cuecard.core.errors import (
     LimitError,
 )
-from cuecard.core.messages import Message, UserMessage
+from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.runtime.records import Frame, Window
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import Team
@@ -44,7 +44,8 @@ async def work_below(
     actor = Actor(caller.run, children[call_id], caller, team=team, deps=deps)
     actor.alone = alone or actor.alone
     for message in messages if is_new else ():
-        actor.add(message)
+        is_reply = isinstance(message, AssistantMessage)  # in a history that code gave it
+        actor.add(replace(message, shown=False) if is_reply else message)
     await caller.run.work(actor)
     return actor
 
