@@ -20,7 +20,8 @@ _PLACEHOLDER = re.compile(
 )
 # As other frameworks allow a placeholder to be written, and as code is: `import { name } from`.
 _SPACED = re.compile(
-    rf"(?<![${{])(?<!import )(?<!const )(?<!let )\{{\{{?(?= |{_KEY}\?? ) *+"
+    r"\{(?<![${]\{)(?<!import \{)(?<!const \{)(?<!let \{)"  # brace first: `re` skips to it
+    rf"\{{?(?= |{_KEY}\?? ) *+"
     rf"(?P<key>{_KEY})(?P<optional>\?)? *+\}}\}}?"
 )
 _MISSING = object()
