@@ -110,7 +110,8 @@ class _Log(logging.Handler):
             from cuecard.loaders.python import blame
 
             file, line, message = blame(error)
-            warn(f"{record.getMessage()}\n  " + f"{file}:{line}: " * bool(file) + message)
+            cause = f"{file}:{line}: " * bool(file) + message
+            warn("\n  ".join([record.getMessage(), cause, *getattr(error, "__notes__", ())]))
         else:
             (warn if record.levelno >= logging.WARNING else note)(self.format(record))
 
@@ -155,8 +156,6 @@ def print_diagnostics(diagnostics: "list[Diagnostic]", *, err: bool = False) -> 
 
 def describe(error: BaseException) -> str:
     """One message for any failure: the cause, its place in the user's code, and its notes."""
-    import linecache
-
     from cuecard.loaders.python import blame
 
     while isinstance(error, BaseExceptionGroup):
@@ -168,8 +167,6 @@ def describe(error: BaseException) -> str:
         message = f"{error.filename or 'The output'} cannot be written: the disk is full."
     elif not isinstance(error, CuecardError):
         message = f"{file}:{line}: {message}" if file else message
-        if "'NoneType'" in message and ".deps" in linecache.getline(file, line):
-            message += "\n  To set ctx.deps, give --deps."
         message += "\n  Run again with --debug to see the traceback."
     return "\n  ".join([message, *getattr(error, "__notes__", ())])
 
