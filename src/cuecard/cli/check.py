@@ -82,7 +82,10 @@ def _files_at(path: str) -> list[str]:
     if project := Project.around(path):
         found = list(filter(project.deploys, found)) or found
     if not found:
-        raise ConfigError(f"There is no .agent file in {path}. Name the agent files to check.")
+        raise ConfigError(
+            f"There is no .agent file in '{path}'. A folder is searched only for those, so name "
+            "other agent files yourself, as in: cuecard check agent.yaml"
+        )
     return list(map(str, found))
 
 

@@ -109,7 +109,10 @@ class Suite:
     def _player(self, case: Case, model: ModelChoice) -> Player:
         file, folder, root = case.file, case.path.parent, case.node.document.root
         if not file.agent:
-            raise ConfigError(f"{root.where}: say which agent to test, as 'agent: agent.yaml'.")
+            raise ConfigError(
+                f"{root.where}: say which agent to test, as 'agent: agent.yaml'. If this file is "
+                "only for compare and trim, name the other files to test."
+            )
         actions = file.actions and os.path.abspath(folder / file.actions)
         setup = _Setup(
             _agent_file(case), actions, file.mock_actions, case.additions, file.max_steps, model
