@@ -507,3 +507,19 @@ print(len(asyncio.run(store.list_sessions())))
     command = [sys.executable, "-X", "dev", "-c", program]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+async def test_an_extension_may_name_its_parameters_as_it_likes():
+    class Shouting(Extension):
+        async def wrap_model(self, context, request, call_next):
+            async for piece in call_next(request):
+                yield piece.upper() if isinstance(piece, str) else piece
+
+    agent = Agent("a", model=ScriptedModel(["quiet"]), extensions=[Shouting()])
+    assert await Runner(agent).run("Hello") == "QUIET"
+
+
+async def test_a_welcome_that_fails_for_want_of_deps_says_so():
+    with pytest.raises(TypeError) as caught:
+        await Runner(Agent("a", welcome=lambda ctx: ctx.deps["name"])).welcome()
+    assert "give --deps" in "".join(caught.value.__notes__)

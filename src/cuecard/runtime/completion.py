@@ -35,6 +35,7 @@ from cuecard.runtime.emitting import emit
 from cuecard.runtime.options import log
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import changed_settings
+from cuecard.tools.base import ToolContext
 
 FIRST_DELAY = 0.5  # seconds; it doubles with each retry
 MAX_DELAY = 120.0  # a provider that asks for a longer wait counts as down
@@ -72,8 +73,14 @@ async def complete(
     proceed: CallModel = innermost
     with passing_context(actor) as context:
         for extension in reversed(wrappers):
-            proceed = partial(extension.wrap_model, context, proceed=proceed)
+            proceed = partial(_wrapped, extension, context, proceed)
         return await _listen(actor, proceed(call), live)
+
+
+def _wrapped(
+    extension: Extension, context: ToolContext, proceed: CallModel, call: ModelCall
+) -> ModelStream:
+    return extension.wrap_model(context, call, proceed)
 
 
 async def send_once(actor: Actor, call: ModelCall) -> tuple[str, Reply]:

@@ -14,7 +14,7 @@ from cuecard.core.facts import Ending, StateChange
 from cuecard.core.functions import settle
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
 from cuecard.core.state import Changes
-from cuecard.prompt.config import InstructionProvider, ReadonlyContext
+from cuecard.prompt.config import InstructionProvider, ReadonlyContext, noting_missed_deps
 from cuecard.runtime.calls import abandon_calls
 from cuecard.runtime.completion import storable_error
 from cuecard.runtime.context import passing_context
@@ -297,4 +297,5 @@ def _is_reply(message: Message) -> bool:
 
 async def host_text(text: str | InstructionProvider | None, context: ReadonlyContext) -> str:
     """The welcome or the error message."""
-    return str(await settle(text(context)) or "") if callable(text) else text or ""
+    with noting_missed_deps(context):
+        return str(await settle(text(context)) or "") if callable(text) else text or ""
