@@ -1,3 +1,4 @@
+import os
 import random
 import subprocess
 
@@ -122,3 +123,42 @@ def test_the_excludes_of_a_worktree_and_of_an_inner_repository_count(tmp_path):
     root = tmp_path / "tree"
     reasons = [why_private(root / name, root) for name in ("mine", "inner/theirs", "theirs")]
     assert reasons == [IGNORED, IGNORED, None]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        (b"Icon[\r]\n", b"Icon\r"),
+        (b"Icon\r\r\n", b"Icon\r"),
+        (b"cl\xe9.txt", b"cl\xe9.txt"),
+        (b"cl??.txt", "clé.txt".encode()),
+        (b"a\\\\  ", b"a\\"),
+    ],
+)
+def test_patterns_are_bytes_as_they_are_to_git(tmp_path, pattern, name):
+    (root := tmp_path / "é").mkdir()
+    (root / ".gitignore").write_bytes(b"/" + pattern)
+    subprocess.run([program("git"), "init", "-q"], cwd=root, check=True)
+    subprocess.run(["git", "check-ignore", "-q", name], cwd=root, check=True)
+    assert why_private(root / os.fsdecode(name), root) == IGNORED
+    assert why_private(root / "Icon", root) is None
+
+
+@pytest.mark.parametrize("where", ["repository", "conditional"])
+def test_settings_that_hold_for_one_repository_count(tmp_path, home, where):
+    subprocess.run([program("git"), "init", "-q"], cwd=tmp_path, check=True)
+    settings = "[core]\nexcludesFile = ~/work\nignoreCase = true\n"
+    write(home, {"work": "Payroll.csv", "work.gitconfig": settings})
+    if where == "conditional":
+        write(home, {".gitconfig": f'[includeIf "gitdir:{tmp_path}/"]\npath = work.gitconfig'})
+    else:
+        write(tmp_path, {".git/config": settings})
+    subprocess.run(["git", "check-ignore", "-q", "payroll.CSV"], cwd=tmp_path, check=True)
+    assert why_private(tmp_path / "payroll.CSV", tmp_path) == IGNORED
+
+
+def test_a_damaged_repository_keeps_the_users_ignore_file(tmp_path, home):
+    program("git")
+    write(home, {".gitconfig": "[core]\nexcludesFile = ~/mine", "mine": "a"})
+    write(tmp_path, {".git": "gitdir: nowhere"})
+    assert why_private(tmp_path / "a", tmp_path) == IGNORED

@@ -119,7 +119,7 @@ class Calls:
         self.reused_cost = 0.0
         self.rate_limited = self.cut_short = False
         self.misconfigured: ConfigError | None = None  # as by a missing key: no fault of the case
-        self._costs: list[float] = []  # of the calls that were paid for
+        self._costs: list[float] = []  # of the calls that were paid for, under a budget
         self._open = 0  # calls under way, as when a tool fans out
         self._shift = 0.0
         self._failed_call: float | None = None  # when it began
@@ -152,7 +152,8 @@ class Calls:
                         pieces.append(item)
                     elif isinstance(item, Reply):
                         self.paid += 1
-                        self._costs.append(cost_of(model.name, item.usage) or 0.0)
+                        if self.allowance.dollars:
+                            self._costs.append(cost_of(model.name, item.usage) or 0.0)
                         if key and self.journal is not None:
                             seconds = time.perf_counter() - started
                             self.journal.add(
