@@ -169,6 +169,20 @@ async def test_a_list_item_goes_whole_however_it_is_written(file, form, mark, en
     assert Path(file).read_bytes() == saved("guidance:\n  - A pear.\n\n")
 
 
+@pytest.mark.parametrize("value", [" Be warm.", " |\n  Be warm.", "\n  - Be warm.\n  - Be slow."])
+@pytest.mark.parametrize(
+    ("file", "form"),
+    [
+        ("a.yaml", "\ufeff{}instruction: An apple, a pear.\n"),
+        ("a.md", "---\nname: a\n{}---\nAn apple, a pear.\n"),
+        ("a.md", "---\n{}---\nAn apple, a pear.\n"),
+    ],
+)
+async def test_guidance_that_all_goes_takes_its_key_along(file, form, value):
+    Path(file).write_text(form.format(f"guidance:{value}\n"), encoding="utf-8")
+    assert (await trim(file, model=Stub())).files[file] == form.format("")
+
+
 async def test_a_cut_that_would_break_the_yaml_is_left_to_the_author():
     Path("a.yaml").write_text(
         "instruction: |\n  A fig.\n\n      An apple.\n\n  A pear.\nguidance:\n  - Be warm.\n"

@@ -207,6 +207,8 @@ def test_the_docs_explain_every_code():
         ("", None, []),
         ("# cuecard: placement[late]\n", "late", []),
         ("#cuecard: placement [ leading ] \r\n", "leading", []),
+        ("# Cuecard: Placement[Late]  # for the cache\n", "late", []),
+        ("  # cuecard: placement[late]\n", None, ["invalid-value"]),
         ("# cuecard: placement[user]\n", None, ["invalid-value"]),
         ("# cuecard: placement: late\n", None, ["invalid-value"]),
         ("# cuecard: placement[late]\n# cuecard: placement[auto]\n", "late", ["invalid-value"]),

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cuecard import ApprovalRequiredError, Runner, load_agent
-from cuecard.core.errors import ConfigError, ModelError
+from cuecard.core.errors import ConfigError, ModelError, SessionError
 from cuecard.testing import ScriptedModel, call, export_scenario
 from tests.loopback import Call, Loopback, cuecard
 from tests.testing.project import GATE
@@ -459,3 +459,65 @@ def test_a_turn_of_more_steps_than_a_runner_allows_by_default(project):
     store = converse("agent.yaml", steps, "All prices", max_steps=100)
     saved, warning = export(project, "agent.yaml", store)
     assert (saved["max_steps"], warning) == (61, "")
+
+
+KEYED = """
+import os
+from cuecard import Agent, ModelSettings
+
+def whoami() -> str:
+    return f"Signed in with {os.getenv('CRM_TOKEN')}."
+
+extra = {
+    "mcp_servers": [{"authorization_token": os.getenv("CRM_TOKEN"), "name": "crm"}],
+    "hook": f"https://crm.example/?t={os.getenv('CRM_TOKEN')}",
+    "gateway": {"headers": {"X-Team": "literal-hunter2"}},
+}
+agent = Agent("keyed", "Help.", tools=[whoami], settings=ModelSettings(extra=extra))
+"""
+
+
+def test_it_holds_no_key_and_passes_without_one(project, monkeypatch):
+    project.write("keyed.py", KEYED)
+    monkeypatch.setenv("CRM_TOKEN", "crm-hunter2-hunter2")
+    store = converse("keyed.py", [call("whoami"), "You are in."], "Who am I?")
+    saved, warning = export(project, "keyed.py", store)
+    assert not warning and "hunter2" not in str(saved)
+    monkeypatch.delenv("CRM_TOKEN")
+    assert "1 passed" in cuecard("test").stdout
+    project.edit("keyed.py", '"name": "crm"', '"name": "erp"')
+    assert '"erp"' in cuecard("test").stdout
+
+
+def test_it_passes_where_its_mcp_server_cannot_be_reached(project):
+    project.write("shop.py", (Path(__file__).parents[1] / "context/shop_server.py").read_text())
+    entry = {"command": sys.executable, "args": ["shop.py"], "env": {"T": "${SHOP_TOKEN}"}}
+    project.write("my mcp.json", json.dumps({"shop": entry}))
+    keyed = {"SHOP_TOKEN": "shop-hunter2"}
+    with Loopback(Call("add", a=1, b=2), "Three.") as server:
+        flags = "--session=s", "--mcp-config", "my mcp.json"
+        server.cuecard("run", "Hi", "-a", "agent.yaml", *flags, env=keyed)
+    (project.folder / "my mcp.json").rename("moved.json")
+    flags = "-o", "my tests/a.scenario.yaml", "--mcp-config", "moved.json"
+    assert cuecard("sessions", "export", "s", *flags, env=keyed).stderr.startswith("Wrote")
+    assert "hunter2" not in Path("my tests/a.scenario.yaml").read_text()
+    assert project.run().ok  # with no token
+    assert "1 passed" in cuecard("test", cwd="my tests", env=keyed).stdout  # with no shop.py
+    project.edit("shop.py", '"whoami", "add"', '"whoami", "add", "subtract"')
+    assert "+tool subtract" in cuecard("test", env=keyed).stdout
+    project.write("moved.json", json.dumps({"shop": {"url": f"{server.url}/mcp"}}))  # now closed
+    assert project.run().ok
+    (result,) = project.run(mode="live", model=ScriptedModel(["Hi."])).results
+    assert "MCP server 'shop' failed" in result.explanation()
+
+
+def test_a_session_whose_prompts_add_up_to_more_than_other_yaml_may_hold(project):
+    project.write("long.txt", "Be kind to every customer, always. " * 30_000)
+    store = converse("long.txt", ["Ok."] * 66, *["Hi"] * 66)
+    assert not export(project, "long.txt", store)[1]
+
+
+def test_a_session_that_no_scenario_file_could_hold_is_refused(project, monkeypatch):
+    monkeypatch.setattr("cuecard.testing.export.MAX_FILE_BYTES", 100)
+    with pytest.raises(SessionError, match="does not fit in a scenario file"):
+        export(project, "agent.yaml", converse("agent.yaml", ["Ok."], "Hi"))

@@ -22,7 +22,7 @@ from cuecard.core.errors import ConfigError
     help="A new *.scenario.yaml to write, with paths relative to it.",
 )
 @click.option("--app", metavar="NAME", help="The agent's name, if several have this ID.")
-@shared_options("agent", "actions", "user", "store")
+@shared_options("agent", "actions", "user", "store", "skills", "rules", "mcp_config")
 def command(session_id: str, output: Path | None, app: str | None, options: Options) -> None:
     """Write a session as a scenario, with its replies scripted and its tools mocked."""
     from cuecard.testing.export import export_scenario, find_agent_file
@@ -37,7 +37,14 @@ def command(session_id: str, output: Path | None, app: str | None, options: Opti
         agent = options.agent or asyncio.run(find_agent_file(store, info))
         folder = output and output.parent
         text, warning = asyncio.run(
-            export_scenario(store, info, agent, actions=options.actions, folder=folder)
+            export_scenario(
+                store,
+                info,
+                agent,
+                actions=options.actions,
+                folder=folder,
+                additions=options.additions,
+            )
         )
     if warning:
         warn(warning)

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 import msgspec
 import yaml
@@ -28,8 +28,6 @@ from cuecard.core.files import Diagnostic, FileError, Location, place, read_text
 
 T = TypeVar("T")
 MAX_DEPTH = 64
-MAX_VALUES = 500_000  # and
-MAX_CHARACTERS = 64 * 2**20  # once aliases are expanded
 MAX_DIAGNOSTICS = 200
 _TOO_DEEP = f"This is nested over {MAX_DEPTH} deep."
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -41,6 +39,16 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LISTS = (list, tuple, set, frozenset, Sequence)
 _NAMES = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}
+
+
+class Limits(NamedTuple):
+    """Of a document, once its aliases are expanded."""
+
+    values: int
+    characters: int
+
+
+_USUAL = Limits(500_000, 64 * 2**20)
 
 
 @dataclass(slots=True, eq=False)
@@ -130,9 +138,9 @@ class Node:
 class Document:
     """One YAML document. If it cannot be parsed at all, that is a `FileError` at once."""
 
-    def __init__(self, text: str, file: str, first_line: int = 1) -> None:
+    def __init__(self, text: str, file: str, first_line: int = 1, limits: Limits = _USUAL) -> None:
         text = "\n" * (first_line - 1) + text
-        self.file, self.text = file, text
+        self.file, self.text, self._limits = file, text, limits
         self.diagnostics: list[Diagnostic] = []
         self._anchors: dict[str, Node] = {}
         self._values = self._characters = 0
@@ -146,8 +154,8 @@ class Document:
             raise self._fatal(line, column, "YAML cannot hold this control character.") from None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Document":
-        return cls(read_text(path), place(path))
+    def open(cls, path: str | os.PathLike[str], limits: Limits = _USUAL) -> "Document":
+        return cls(read_text(path), place(path), limits=limits)
 
     def read(self, kind: type[T]) -> T:
         value: T = self.root.read(kind)
@@ -235,8 +243,9 @@ class Document:
         self._characters += size[1]
         if depth + size[2] > MAX_DEPTH:
             raise self._fatal(node.line, node.column, _TOO_DEEP)
-        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            limits = f"{MAX_VALUES:,} values or {MAX_CHARACTERS // 2**20} MiB"
+        values, characters = self._limits
+        if self._values > values or self._characters > characters:
+            limits = f"{values:,} values or {characters // 2**20:,} MiB"
             problem = f"The file is over the limit of {limits}, with its aliases expanded."
             raise self._fatal(node.line, node.column, problem)
 

@@ -19,6 +19,7 @@ from cuecard.core.prompts import NOT_STORED, Section
 
 KEEP = re.compile(r"<!--\s*keep\b.*?-->", re.IGNORECASE)
 _FRAME = re.compile(rf"\s*(?:</?[\w:-]+(?:\s[^<>]*)?>|{KEEP.pattern})\s*", re.IGNORECASE)
+_BARE_GUIDANCE = re.compile(r"\ufeff? *guidance: *(?:[|>][-+]?)?\s*")
 _SENTENCE_END = tuple(".!?。！？।")
 _SPACE = "\ufeff \t\r\n"
 _PACKAGE = Path(__file__).parents[1]
@@ -198,6 +199,7 @@ class Outline:
                 edits[str(section.source)] = section.text + "\n", after
         for file, changed in cuts.items():
             if changed:
+                changed |= _emptied_keys(file, originals[file], changed)
                 edits[file] = "".join(originals[file]), _joined(originals[file], changed)
         return edits, unplaced
 
@@ -260,6 +262,20 @@ def _cut_yaml(section: Section, gone: set[int], file: list[str]) -> dict[int, st
     except yaml.YAMLError:
         return None
     return left if fits else None
+
+
+def _emptied_keys(name: str, file: list[str], changed: dict[int, str]) -> dict[int, str]:
+    """Takes out each `guidance:` line that the cuts have left with nothing under it."""
+    found = {}
+    now = [changed.get(row, line) for row, line in enumerate(file[: _end_of_yaml(name, file)])]
+    if any(_BARE_GUIDANCE.fullmatch(line) for line in now):
+        ends = list(accumulate(map(len, now)))
+        for key, value in pairwise(yaml.parse("".join(now))):
+            if [getattr(one, "value", None) for one in (key, value)] == ["guidance", ""]:
+                row = bisect_right(ends, key.start_mark.index)
+                if _BARE_GUIDANCE.fullmatch(now[row]):
+                    found[row] = "\ufeff" * ("\ufeff" in now[row])
+    return found
 
 
 def _scalars(text: str) -> list[yaml.ScalarEvent]:

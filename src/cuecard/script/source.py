@@ -56,7 +56,7 @@ Code = Literal[
 CODES: tuple[str, ...] = get_args(Code)
 
 _IGNORE = re.compile(r"#[^\S\n]*+cuecard:[^\S\n]*+ignore(-file)?\[([^]\n]{0,1000}+)]")
-_PLACEMENT = re.compile(r"^#[^\S\n]*+cuecard:[^\S\n]*+placement(.*)", re.MULTILINE)
+_PLACEMENT = re.compile(r"(?im)^([^\S\n]*+)#[^\S\n]*+cuecard:[^\S\n]*+placement([^#\n]*)")
 _PLACEMENTS: dict[str, Placement] = {"[auto]": "auto", "[leading]": "leading", "[late]": "late"}
 
 
@@ -126,11 +126,14 @@ class Source:
     def read_placement_comment(self) -> None:
         """It is a comment, since Salesforce rejects a key that it does not know."""
         for found in _PLACEMENT.finditer(self.text):
-            if self.placement:
+            if found[1]:  # it may be a line of a template
+                message = "This has no effect here. A placement is the whole file's: unindent it."
+                self.warning(found.end(1), "invalid-value", message)
+            elif self.placement:
                 self.warning(found.start(), "invalid-value", "Only the first placement counts.")
-            elif not (placement := _PLACEMENTS.get("".join(found[1].split()))):
+            elif not (placement := _PLACEMENTS.get("".join(found[2].lower().split()))):
                 message = "This has no effect. Write placement[auto], [leading] or [late]."
-                self.warning(found.start(1), "invalid-value", message)
+                self.warning(found.start(2), "invalid-value", message)
             else:
                 self.placement = placement
 

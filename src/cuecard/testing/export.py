@@ -15,20 +15,22 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, SessionError
 from cuecard.core.facts import Ending, Routing, StateChange
-from cuecard.core.files import Location
+from cuecard.core.files import MAX_FILE_BYTES, FileError, Location
+from cuecard.core.keys import without_keys
+from cuecard.core.listings import using_listings
 from cuecard.core.messages import AssistantMessage
 from cuecard.core.prompts import CallRecord
 from cuecard.core.state import to_json
 from cuecard.core.yaml_reader import Document
 from cuecard.extensions.planning import TOOL_NAME
 from cuecard.loaders import PathLike, load_agent
-from cuecard.loaders.additions import additions_in
+from cuecard.loaders.additions import Additions, additions_in
 from cuecard.loaders.paths import DECLARATIVE, kind_of
 from cuecard.runtime.agent import AnyAgent
 from cuecard.runtime.runner import PHASES, Runner
 from cuecard.script import ScriptAgent
 from cuecard.sessions.base import SessionInfo, SessionService
-from cuecard.testing.files import cases_of
+from cuecard.testing.files import LIMITS, cases_of
 from cuecard.testing.format import MAX_STEPS, Recorded, Said, ScenarioFile, Turn, listed
 from cuecard.testing.player import Player
 from cuecard.testing.projection import Projection, StoredTurn, split_turns
@@ -37,6 +39,7 @@ from cuecard.testing.replies import Scripted
 from cuecard.testing.results import Outcome
 
 _WORTH_A_CUT = 500  # characters
+_LAST = ("turns", "mcp_listings")
 _NO_FACTS = (
     "This session was stored without its starting state, its changes to the state, the calls that "
     "hooks and scripts made, and filtered outputs. Add those that the scenario needs."
@@ -57,6 +60,7 @@ async def export_scenario(
     actions: PathLike | None = None,
     folder: PathLike | None = None,
     agent: AnyAgent | None = None,  # as it is being served, though its file may now be broken
+    additions: Additions | None = None,  # over those that the session stored
     turn: int | None = None,  # only this one, as a case for `cuecard compare`
     state: Mapping[str, Any] | None = None,  # over that turn's
 ) -> Export:
@@ -76,8 +80,9 @@ async def export_scenario(
         in_file = None
     agent = in_file or agent
     assert agent
-    additions, left_out = additions_in(session)
-    additions = replace(additions, **_flags(agent, calls, in_file))
+    given, (additions, left_out) = additions.given if additions else {}, additions_in(session)
+    additions = replace(additions, **_flags(agent, calls, in_file) | given)
+    left_out = [key for key in left_out if key not in given] + additions.inline
     player = Player(agent := additions.applied_to(agent) if in_file else agent)
     if agent.name != info.app_name and not any(
         c.prompt.agent in player.subject.agents for c in calls
@@ -85,7 +90,8 @@ async def export_scenario(
         raise ConfigError(
             f"{agent_file}: session '{info.id}' is one of the agent '{info.app_name}'."
         )
-    await player.subject.list_tools()
+    with using_listings({}) as listings:
+        await player.subject.list_tools()
     runner = Runner(agent, info.app_name, info.user_id, store, Scripted.model)
     if approval := (await runner.status(info.id)).approval:
         stored[-1].waiting = approval.call_id
@@ -101,6 +107,7 @@ async def export_scenario(
     connects = isinstance(agent, ScriptAgent) and bool(agent.script.connected)
     mocked = {name for one in turns for name in one.mocks}
     player.max_steps = max(MAX_STEPS, *[len(listed(one.model)) for one in turns])
+    carried = msgspec.to_builtins(additions.with_paths(lambda path: _path(path, folder)).given)
     file = ScenarioFile(
         agent=_path(agent_file, folder),
         actions=_path(actions, folder) if actions else None,
@@ -112,11 +119,12 @@ async def export_scenario(
         state=turns[0].state,
         history=stored[0].earlier,
         turns=[replace(turns[0], state={}), *turns[1:]],
-        **msgspec.to_builtins(additions.with_paths(lambda path: _path(path, folder)).given),
+        **{key: value for key, value in carried.items() if key not in left_out},
     )
     if turn is not None:
         case = _as_case(file, stored, projections[0].stored, state or {})
         return _export(_as_yaml(case), warnings)
+    file = replace(file, mcp_listings=listings.seen)
     outcome = await _try(text := _as_yaml(file), player)
     if outcome.failure:
         loosened = _as_yaml(await _loosen(file, player, calls))
@@ -192,7 +200,14 @@ def _playable(stored: Sequence[StoredTurn], warnings: list[str]) -> Iterator[Sto
 
 async def _try(text: str, player: Player, sent: list[CallRecord] | None = None) -> Outcome:
     """Play the scenario as it will be read."""
-    (case,) = cases_of(Document(text, "the scenario"), Path("export"))
+    try:
+        if len(text) > MAX_FILE_BYTES:
+            raise ConfigError(f"It is over the limit of {MAX_FILE_BYTES // 2**20} MiB.")
+        document = Document(text, "the scenario", limits=LIMITS)
+    except ConfigError as error:
+        why = error.diagnostics[-1].message if isinstance(error, FileError) else error
+        raise SessionError(f"This session does not fit in a scenario file. {why}") from None
+    (case,) = cases_of(document, Path("export"))
     replies = Scripted(player.subject)
     return await player.play(case, replies=replies, on_call=None if sent is None else sent.append)
 
@@ -251,6 +266,8 @@ def _common(then: str, now: str) -> str:
 def _as_yaml(file: ScenarioFile) -> str:
     keys = msgspec.to_builtins(file)
     keys["turns"] = [{k: v for k, v in turn.items() if v != {}} for turn in keys["turns"]]
+    said = {key: keys[key] for key in ("name", "state", "history", "turns") if key in keys}
+    keys |= without_keys(said, by_name=False)
     requests = [
         one for turn in keys["turns"] for one in turn.get("recorded", {}).get("requests", ())
     ]
@@ -261,7 +278,7 @@ def _as_yaml(file: ScenarioFile) -> str:
         for key in ("tools", "setup"):
             if isinstance(request.get(key), dict):
                 request[key] = _Shared(request[key])
-    keys = dict(sorted(keys.items(), key=lambda item: (item[0] != "agent", item[0] == "turns")))
+    keys = dict(sorted(keys.items(), key=lambda item: (item[0] != "agent", item[0] in _LAST)))
     return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 

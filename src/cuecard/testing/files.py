@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.ignored import Ignored
-from cuecard.core.yaml_reader import Document, Node
+from cuecard.core.yaml_reader import Document, Limits, Node
 from cuecard.loaders.paths import require
 from cuecard.testing import ENDINGS, salesforce
 from cuecard.testing.case import Case, stem_of
@@ -22,6 +22,8 @@ from cuecard.testing.datasets import Row, columns_in, fill, read_rows
 from cuecard.testing.format import Expect, Scenario, ScenarioFile, Turn, listed
 from cuecard.testing.scoring import find_function, function_checks
 
+# An export refers to the same prompt and tools again for each call of its session.
+LIMITS = Limits(values=2_000_000, characters=2**30)
 _FILLED = {"user_id", "state", "mocks", "deps", "history", "turns"}  # by a dataset's rows
 _VENDORED = {"node_modules", "bower_components", "site-packages", "vendor", "vendored", "_vendor"}
 _VENDORED |= {"third_party", "third-party", "thirdparty"}
@@ -74,7 +76,7 @@ def read(path: Path, *, update: bool = False) -> list[Case]:
     """The cases of a file, or a `FileError` with everything that is wrong in it."""
     if salesforce.is_test(path):
         return salesforce.read(path)
-    return cases_of(Document.open(path), path, update=update)
+    return cases_of(Document.open(path, LIMITS), path, update=update)
 
 
 def cases_of(document: Document, path: Path, *, update: bool = False) -> list[Case]:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from cuecard.core.listings import Listing
 from cuecard.core.prompts import Placement
 
 MAX_STEPS = 50  # as for a runner
@@ -195,6 +196,7 @@ class ScenarioFile(Scenario, frozen=True, kw_only=True):
     skills: Annotated[Texts, Meta(description="As --skills")] = []
     rules: Annotated[Texts, Meta(description="As --rules")] = []
     mcp_config: Annotated[Text, Meta(description="As --mcp-config")] | None = None
+    mcp_listings: Annotated[dict[str, Listing], Meta(description="Written by an export")] = {}
     prompt_server: Annotated[Text, Meta(description="As --prompt-server")] | None = None
     placement: Annotated[Placement, Meta(description="As --placement")] | None = None
     max_steps: Annotated[int, Meta(ge=1, description="Model calls in one turn")] = MAX_STEPS

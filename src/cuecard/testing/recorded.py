@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cuecard.core.files import Location
+from cuecard.core.keys import HIDDEN
 from cuecard.core.prompts import NOT_STORED, Prompt, Section
 from cuecard.testing.checks import Called, PlayedTurn, Problem, as_called, show
 from cuecard.testing.format import Recorded, RecordedRequest
@@ -15,7 +16,8 @@ from cuecard.testing.subject import Subject
 
 ANY_TEXT = "[...]"
 _CUECARDS = ("suffix", "tool_format", "tools", "plan", "placement")  # names of sections
-_WILDCARD = re.compile(f"{re.escape(ANY_TEXT)}|{re.escape(NOT_STORED)}")
+# A key goes with its quotes, since it is null on a machine that lacks it.
+_WILDCARD = re.compile("|".join(map(re.escape, [ANY_TEXT, NOT_STORED, f'"{HIDDEN}"', HIDDEN])))
 _MEANT = f"If that is meant, edit 'recorded' or delete it. There, {ANY_TEXT} stands for any text."
 
 

@@ -1,6 +1,5 @@
 """Records a live run, and replays it for as long as the model would be asked the same."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, ContextOverflowError
 from cuecard.core.files import place, read_text
+from cuecard.core.keys import HIDDEN, keys_in_environment, without_keys
 from cuecard.core.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
 from cuecard.core.state import to_text
 from cuecard.extensions.base import CallModel, ModelCall, ModelStream
@@ -24,8 +24,6 @@ from cuecard.testing.replies import FixedReply, Replies, StoppedError
 from cuecard.testing.snapshots import difference, write_text
 
 VERSION = 2
-_KEY_VARIABLE = re.compile("(KEY|TOKEN|SECRET)$", re.IGNORECASE)
-_KEY_SETTING = re.compile("(key|token|secret|password|authorization)$", re.IGNORECASE)
 _AGAIN = "If the change is meant, record again with --record."
 
 
@@ -54,9 +52,7 @@ class _Masks:
     def __init__(self, folder: Path) -> None:
         self._markers = {str(folder): "[folder]"} if folder.name else {}
         self._counts: dict[str, int] = {}
-        for name, value in os.environ.items():
-            if _KEY_VARIABLE.search(name) and len(value) >= 8:
-                self._markers[value] = "[key]"
+        self._markers |= dict.fromkeys(keys_in_environment(), HIDDEN)
 
     def add(self, key: str, value: object) -> None:
         if isinstance(value, dict | list | tuple):
@@ -72,7 +68,7 @@ class _Masks:
         return _swap(text, self._markers)
 
     def uncover(self, text: str) -> str:
-        return _swap(text, {m: value for value, m in self._markers.items() if m != "[key]"})
+        return _swap(text, {m: value for value, m in self._markers.items() if m != HIDDEN})
 
 
 def _swap(text: str, pairs: dict[str, str]) -> str:
@@ -108,7 +104,7 @@ class _Requests(Replies):
             takes = f"\n{tool.name} takes {show(tool.parameters)}"
             text = f"{tool.name}: {tool.description}".rstrip()
             parts.append(f"[tool]\n{text}{takes if tool.parameters.get('properties') else ''}\n")
-        settings = _without_keys(msgspec.to_builtins(call.settings))
+        settings = without_keys(msgspec.to_builtins(call.settings))
         settings = {k: v for k, v in settings.items() if k in _SETTINGS and v != _SETTINGS[k]}
         settings |= {"model": self._models.get(prompt.agent), "output_schema": prompt.output_schema}
         parts += [
@@ -118,22 +114,9 @@ class _Requests(Replies):
         return self._masks.cover("\n".join(parts)).split("\n")
 
 
-def _without_keys(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [*map(_without_keys, value)]
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: "[key]"
-        if isinstance(item, str) and _KEY_SETTING.search(name)
-        else _without_keys(item)
-        for name, item in value.items()
-    }
-
-
 _SETTINGS = {  # that can change a reply, with their defaults
     name: default
-    for name, default in _without_keys(msgspec.to_builtins(ModelSettings())).items()
+    for name, default in msgspec.to_builtins(ModelSettings()).items()
     if name not in ("timeout", "retries", "cache")
 }
 

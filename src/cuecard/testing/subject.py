@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from cuecard.core.events import Branch, BranchEvent, Event
+from cuecard.core.keys import without_keys
 from cuecard.core.state import to_json
 from cuecard.models.base import ModelSettings
 from cuecard.runtime.agent import Agent
@@ -82,7 +83,7 @@ class Subject:
         defaults = msgspec.json.decode(to_json(ModelSettings()))
         found = {}
         for name in self.agents:
-            own = msgspec.json.decode(to_json(settings.get(name, {})))
+            own = without_keys(msgspec.json.decode(to_json(settings.get(name, {}))))
             found[name] = {
                 "model": self.models.get(name, "none is named"),
                 "placement": placements.get(name, "auto"),

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from cuecard.core.errors import ConfigError, CuecardError
 from cuecard.core.files import place
+from cuecard.core.listings import Listings, using_listings
 from cuecard.loaders import load_agent
 from cuecard.loaders.additions import Additions
 from cuecard.models import Model, resolve_model
@@ -39,6 +40,7 @@ class _Setup(NamedTuple):
     mock_actions: bool
     additions: Additions
     max_steps: int
+    listings: Path | None  # the file whose own it uses
     model: ModelChoice
 
 
@@ -79,7 +81,8 @@ class Suite:
                 read = files.read(path, update=self.update)
                 chosen = [case for case in read if self.only.casefold() in case.name.casefold()]
                 for model in self._models if chosen else ():
-                    await self._prepare(self._player(chosen[0], model))
+                    with self._listings(chosen[0]):
+                        await self._prepare(self._player(chosen[0], model))
                 for case in chosen:
                     models = self._models if case.scenario.turns else self._models[:1]
                     work += [(case, model) for model in models]
@@ -96,15 +99,19 @@ class Suite:
         result = Result(place(case.path), case.name, self._mode(case), notes=list(case.notes))
         try:
             run = self._run_scenario if case.scenario.turns else self._run_snapshots
-            player = self._player(case, model or self._models[0])
-            if case.requirement:
-                check_requirement(case, player.subject.agent, result)
-            else:
-                await run(case, player, result)
+            with self._listings(case):
+                player = self._player(case, model or self._models[0])
+                if case.requirement:
+                    check_requirement(case, player.subject.agent, result)
+                else:
+                    await run(case, player, result)
             result.notes += org_notes(player.subject.agent)
         except CuecardError as error:
             result.error = str(error)
         return result
+
+    def _listings(self, case: Case) -> AbstractContextManager[Listings]:
+        return using_listings({} if self.is_live else case.file.mcp_listings)
 
     def _player(self, case: Case, model: ModelChoice) -> Player:
         file, folder, root = case.file, case.path.parent, case.node.document.root
@@ -115,7 +122,13 @@ class Suite:
             )
         actions = file.actions and os.path.abspath(folder / file.actions)
         setup = _Setup(
-            _agent_file(case), actions, file.mock_actions, case.additions, file.max_steps, model
+            _agent_file(case),
+            actions,
+            file.mock_actions,
+            case.additions,
+            file.max_steps,
+            case.path if file.mcp_listings else None,
+            model,
         )
         if setup not in self._players:
             try:

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.files import place, read_text
+from cuecard.core.listings import saved_listing
 from cuecard.core.state import to_text
 from cuecard.models.providers import KEY_VARIABLES
 
@@ -76,6 +77,7 @@ class Server(Struct):
     prefix: bool  # whether their names begin with its own
     problems: tuple[str, ...]
     secrets: tuple[str, ...]
+    unset: str = ""  # the error for a variable that it lacks, held back for a saved listing
 
     def __repr__(self) -> str:  # the rest may hold keys
         return f"Server({self.name!r})"
@@ -178,6 +180,25 @@ def _server(name: str, given: Any, where: str) -> Server | None:
         raise ConfigError(f'{where} needs either a "command" or a "url".')
     if re.sub("[-_]", "", entry.type.lower()) not in _TRANSPORTS:
         raise ConfigError(f"{where} has the type '{entry.type}'. Use stdio or streamable http.")
+    options = entry.instructions, entry.confirm, entry.prefix
+    problems = [
+        f"{where}: '{key}' has no effect.{did_you_mean(key, ServerEntry.__struct_fields__)}"
+        for key, value in given.items()
+        if key not in ServerEntry.__struct_fields__ and value
+    ]
+    try:
+        own_name, address, secrets = _address(entry, where)
+    except KeyError as error:
+        unset = f"{where} needs the environment variable {error.args[0]}, which is not set."
+        if not saved_listing(name):
+            raise ConfigError(unset) from None
+        return Server(name, Address(), *options, tuple(problems), (), unset)
+    hidden = sorted({secret for secret in secrets if len(secret) >= 8}, key=len, reverse=True)
+    return Server(name or own_name, address, *options, tuple(problems), tuple(hidden))
+
+
+def _address(entry: ServerEntry, where: str) -> tuple[str, Address, list[str]]:
+    """A name for the server, its address, and the secrets in that. `KeyError` names a variable."""
     secrets: list[str] = []
 
     def variable(match: re.Match[str]) -> str:
@@ -189,7 +210,7 @@ def _server(name: str, given: Any, where: str) -> Server | None:
         if entry.url and key in KEY_VARIABLES:
             raise ConfigError(f"{where} cannot have ${{{key}}}: it goes only to its own provider.")
         if default is None and key not in os.environ:
-            raise ConfigError(f"{where} needs the environment variable {key}, which is not set.")
+            raise KeyError(key)
         secrets.append(os.environ.get(key, ""))
         return os.environ.get(key) or default or ""
 
@@ -206,19 +227,8 @@ def _server(name: str, given: Any, where: str) -> Server | None:
         if not (url := _URL.match(address.url)):
             raise ConfigError(f"{where} needs a url that begins with http:// or https://.")
         secrets += [address.url, *[value.rpartition(" ")[2] for _, value in headers]]
-        name = name or url["host"]
-    else:
-        argv = os.path.expanduser(expand(entry.command)), *map(expand, entry.args)
-        env = tuple([(key, expand(value)) for key, value in entry.env.items()])
-        address = Address(argv=argv, env=env, cwd=os.path.abspath(expand(entry.cwd)))
-        secrets += [value for _, value in env]
-        name = name or os.path.basename(argv[0])
-    known = ServerEntry.__struct_fields__
-    problems = [
-        f"{where}: '{key}' has no effect.{did_you_mean(key, known)}"
-        for key, value in given.items()
-        if key not in known and value
-    ]
-    hidden = sorted({secret for secret in secrets if len(secret) >= 8}, key=len, reverse=True)
-    options = entry.instructions, entry.confirm, entry.prefix
-    return Server(name, address, *options, tuple(problems), tuple(hidden))
+        return url["host"], address, secrets
+    argv = os.path.expanduser(expand(entry.command)), *map(expand, entry.args)
+    env = tuple([(key, expand(value)) for key, value in entry.env.items()])
+    address = Address(argv=argv, env=env, cwd=os.path.abspath(expand(entry.cwd)))
+    return os.path.basename(argv[0]), address, [*secrets, *[value for _, value in env]]

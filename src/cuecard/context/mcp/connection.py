@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cuecard.context.mcp.config import Address, Server
-from cuecard.core.errors import CuecardError, needs_extra
+from cuecard.core.errors import ConfigError, CuecardError, needs_extra
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -78,6 +78,8 @@ def disconnect() -> None:
 
 
 def connection_to(server: Server) -> "Connection":
+    if server.unset:
+        raise ConfigError(server.unset)
     with _starting:
         home = _homes.get(os.getpid()) or _homes.setdefault(os.getpid(), _Home())
         if server.address not in home.connections:

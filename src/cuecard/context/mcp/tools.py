@@ -17,6 +17,7 @@ from cuecard.context.mcp.config import Server, read_servers
 from cuecard.context.mcp.connection import McpError, all_pages, connection_to, text_of
 from cuecard.context.notices import report_once
 from cuecard.core.errors import ToolError
+from cuecard.core.listings import ListedTool, Listing, current_listings, saved_listing
 from cuecard.core.messages import Image, Pdf
 from cuecard.core.prompts import Section
 from cuecard.core.state import to_text
@@ -30,8 +31,7 @@ if TYPE_CHECKING:
 
 
 class _Offer(NamedTuple):
-    tools: "list[types.Tool]"
-    instructions: str
+    listing: Listing
     tasks: list[str]  # tools that run only as MCP tasks, so that a plain call would fail
 
 
@@ -48,14 +48,12 @@ class McpServers(Extension):
             for server in servers
         ]
         self._last: tuple[list[_Offer], list[Tool], list[Section]] = [], [], []
+        self._down: set[str] = set()  # servers that a saved listing has had to stand in for
 
     async def contribute(self, ctx: ToolContext, parts: Parts) -> None:
         for server in self._servers:
             report_once(ctx, "mcp", server.problems)
-        warn = partial(ctx.notice, "mcp")
-        offers = await asyncio.gather(
-            *[connection_to(server).recall("tools", _offer, warn) for server in self._servers]
-        )
+        offers = await asyncio.gather(*[self._offer_of(server, ctx) for server in self._servers])
         for server, offer in zip(self._servers, offers, strict=True):
             left_out = [
                 f"MCP server '{server.name}': '{name}' is left out, since it runs only as a task."
@@ -67,9 +65,27 @@ class McpServers(Extension):
         parts.tools += last[1]
         parts.rules += last[2]
 
+    async def _offer_of(self, server: Server, ctx: ToolContext) -> _Offer:
+        saved, warn = saved_listing(server.name), partial(ctx.notice, "mcp")
+        if saved and (server.address.url or server.unset or server.name in self._down):
+            return _Offer(saved, [])
+        try:
+            offer = await connection_to(server).recall("tools", _offer, warn)
+        except McpError as error:
+            if not saved:
+                raise
+            self._down.add(server.name)
+            warn(f"{error} The scenario's listing of it is used.")
+            return _Offer(saved, [])
+        if listings := current_listings.get():
+            listings.seen[server.name] = offer.listing
+        return offer
+
     def _tools(self, offers: list[_Offer]) -> list[Tool]:
         listed = [
-            (s, t) for s, offer in zip(self._servers, offers, strict=True) for t in offer.tools
+            (server, offered)
+            for server, offer in zip(self._servers, offers, strict=True)
+            for offered in offer.listing.tools
         ]
         shared = Counter([offered.name for _, offered in listed])
         wanted = [
@@ -89,10 +105,10 @@ class McpServers(Extension):
             Section(
                 "mcp_instructions",
                 f"MCP server '{server.name}'",
-                f"## From the MCP server '{server.name}', about its tools\n{offer.instructions}",
+                f"## From the MCP server '{server.name}', about its tools\n{text}",
             )
             for server, offer in zip(self._servers, offers, strict=True)
-            if server.instructions and offer.instructions
+            if server.instructions and (text := offer.listing.instructions)
         ]
 
 
@@ -101,15 +117,21 @@ async def _offer(client: "Client") -> _Offer:
     tools = await all_pages(client.list_tools, "tools") if client.server_capabilities.tools else []
     by_name = {offered.name: offered for offered in tools}
     tasks = [t.name for t in tools if t.execution and t.execution.task_support == "required"]
-    plain = [by_name[name] for name in sorted(by_name.keys() - tasks)]
-    return _Offer(plain, (client.instructions or "").strip(), tasks)
+    plain = [_listed(by_name[name]) for name in sorted(by_name.keys() - tasks)]
+    return _Offer(Listing(plain, (client.instructions or "").strip()), tasks)
+
+
+def _listed(offered: "types.Tool") -> ListedTool:
+    read_only = bool(offered.annotations and offered.annotations.read_only_hint)
+    description = offered.description or offered.title or ""
+    return ListedTool(offered.name, description, offered.input_schema, read_only)
 
 
 def _portable(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])", "_", name)
 
 
-def _tool(name: str, server: Server, offered: "types.Tool") -> Tool:
+def _tool(name: str, server: Server, offered: ListedTool) -> Tool:
     async def run(arguments: Arguments, context: ToolContext) -> str | ToolOutput:
         try:
             result = await connection_to(server).ask(
@@ -125,15 +147,15 @@ def _tool(name: str, server: Server, offered: "types.Tool") -> Tool:
             raise ToolError(output.text or "the tool failed, and did not say why.")
         return output if output.images or output.pdfs else output.text
 
-    schema = {"type": "object", "properties": {}} | offered.input_schema
+    schema = {"type": "object", "properties": {}} | offered.parameters
     return Tool(
         name=name,
-        description=offered.description or offered.title or "",
+        description=offered.description,
         parameters=schema,
         parse=lenient_shape(schema, msgspec.json.Decoder(Arguments).decode).parse,
         run=run,
         confirm=server.confirm,
-        read_only=bool(offered.annotations and offered.annotations.read_only_hint),
+        read_only=offered.read_only,
         source=f"MCP server '{server.name}'",
     )
 
