@@ -272,6 +272,7 @@ def _emptied_keys(name: str, file: list[str], changed: dict[int, str]) -> dict[i
         ends = list(accumulate(map(len, now)))
         for key, value in pairwise(yaml.parse("".join(now))):
             if [getattr(one, "value", None) for one in (key, value)] == ["guidance", ""]:
+                assert key.start_mark
                 row = bisect_right(ends, key.start_mark.index)
                 if _BARE_GUIDANCE.fullmatch(now[row]):
                     found[row] = "\ufeff" * ("\ufeff" in now[row])
