@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -67,25 +67,31 @@ class Template:
         self._spaced = [*{found[0]: found for found in _SPACED.finditer(text)}.values()][:100]
         self._last: tuple[dict[str, str], Section] = ({}, self.unfilled)
 
-    def render(self, state: Mapping[str, Any]) -> Section:
+    def render(self, state: Mapping[str, Any], others: Iterable[object] = ()) -> Section:
+        """If a key is missing, the error also names those that the `others` of its prompt lack."""
         values: dict[str, str] = {}
-        missing: dict[str, Source] = {}
-        for (key, optional, _), insert in zip(
-            self.placeholders, self.unfilled.inserts, strict=True
-        ):
+        for (key, optional, _), insert in self._slots():
             if (value := _look_up(state, key)) is _MISSING and not optional:
-                missing.setdefault(key, insert.source)
+                raise MissingStateError(_how_to_set([self, *others], state))
             values[insert.name] = "" if value is _MISSING else to_text(value)
         for found in self._spaced:
             if found["optional"] or found["key"].partition(".")[0] in state:
                 meant = f"{{{found['key']}{found['optional'] or ''}}}"
                 _warn_once(str(self.source), found[0], meant)
-        if missing:
-            raise MissingStateError(_how_to_set(missing, state))
         # The same Section again is quicker to compare and to store.
         if (last := self._last)[0] != values:
             last = self._last = (values, self._filled(values))
         return last[1]
+
+    def _slots(self) -> Iterable[tuple[Placeholder, Insert]]:
+        return zip(self.placeholders, self.unfilled.inserts, strict=True)
+
+    def missing(self, state: Mapping[str, Any]) -> list[tuple[str, Source]]:
+        return [
+            (key, insert.source)
+            for (key, optional, _), insert in self._slots()
+            if not optional and _look_up(state, key) is _MISSING
+        ]
 
     def _filled(self, values: dict[str, str]) -> Section:
         section = self.unfilled.with_values(values)
@@ -101,12 +107,13 @@ def _warn_once(source: str, written: str, meant: str) -> None:
     )
 
 
-def _how_to_set(missing: Mapping[str, Source], state: Mapping[str, Any]) -> str:
-    keys = list(missing)
+def _how_to_set(texts: Iterable[object], state: Mapping[str, Any]) -> str:
+    missing = [pair for text in texts if isinstance(text, Template) for pair in text.missing(state)]
+    keys = list(dict(missing))
     hints = "".join(did_you_mean(key, state) for key in keys[:10] if "." not in key)
-    key = keys[0]
+    key, source = missing[0]
     return (
-        f"{missing[key]} needs state that is not set: {', '.join(keys)}.{hints}\n"
+        f"{source} needs state that is not set: {', '.join(keys)}.{hints}\n"
         f"  To set a key, pass state={{'{key}': ...}} or --state {key}=VALUE.\n"
         f"  To make it optional, write {{{key}?}}.\n"
         f"  To send the braces as text, write {{{{{key}}}}}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
@@ -168,7 +169,7 @@ async def _render(
     reads = state.temp_reads
     given: PromptText
     if isinstance(text, Template):
-        given = text.render(state)
+        given = text.render(state, chain([actor.member.instruction], actor.member.guidance))
         reads = state.temp_reads  # it marks its own `temp:` values
     elif callable(text):
         try:
