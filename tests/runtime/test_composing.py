@@ -600,6 +600,29 @@ async def test_a_check_can_be_given_the_conversation():
     assert shown == ["Hm.", "Red?", "No.", "Red."]
 
 
+async def test_the_conversation_lacks_what_a_provider_refuses_and_ends_with_the_latest_message():
+    class Prudish(Puppet):
+        async def stream(self, request):
+            if len(request.messages) > 1 and request.messages[0].text == "Rude":
+                raise errors.ContentRefusedError("No.")
+            yield "Fine."
+            yield Reply()
+
+    seen = []
+    agent = Agent("desk", check_input=lambda ctx, text: seen.append(ctx.session.conversation))
+    runner = Runner(agent, model=Prudish())
+    picture = [{"type": "image_url", "image_url": "https://example.com/a.png"}]
+    for message in ("Rude", "Polite", [{"role": "user", "content": picture}]):
+        await runner.run(message, session_id="s")
+    assert [each["content"] for each in seen[-1]] == ["Fine.", "Polite", "Fine.", "[no text]"]
+
+
+async def test_one_error_names_the_missing_keys_of_the_instruction_and_all_guidance():
+    agent = Agent("desk", "{a} {b} {c}", guidance=["{c}", "{d} {e?}"])
+    with pytest.raises(errors.MissingStateError, match=r"not set: c, a, d\."):
+        await Runner(agent).explain(state={"b": 1})
+
+
 async def test_runners_of_one_agent_share_its_converted_tools():
     def look() -> str:
         return "Nothing."

@@ -357,6 +357,13 @@ async def test_a_delegates_result_is_stored_before_it_is_shown():
         assert results((await stored(runner)).messages) == [("ask_reader", "done")]
 
 
+async def test_on_transfer_can_send_the_conversation_elsewhere():
+    route = transfer_to("billing", on_transfer=lambda ctx: ctx.transfer("fraud"))
+    desk = Agent("desk", sub_agents=[Agent("billing"), Agent("fraud")], tools=[route])
+    runner, _ = scripted(desk, call("transfer_to_billing"), "Hm.")
+    assert [event.to for event in of_type(await collect(runner), "transfer")] == ["fraud"]
+
+
 async def test_on_transfer_runs_for_the_transfer_that_is_made_and_can_stop_it():
     def count(ctx):
         if not ctx.state["open"]:

@@ -1,11 +1,15 @@
 """State as an object: what is changed in it is stored like any other write, and checked."""
 
 import asyncio
+import threading
 import uuid
 from dataclasses import dataclass, field, replace
 from datetime import date
+from enum import Enum
+from typing import Annotated
 
 import msgspec
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,9 +17,10 @@ from pydantic import AnyUrl, BaseModel, Field, SecretStr, field_validator, model
 
 from cuecard import Agent, ApprovalRequiredError, Runner, ToolContext, tool
 from cuecard.core.errors import ConfigError, StateError
+from cuecard.core.facts import StateChange
 from cuecard.sessions import open_store
 from cuecard.testing import call
-from tests.runtime.helpers import Puppet, collect, of_type, results, scripted, stored
+from tests.runtime.helpers import Puppet, collect, facts, of_type, results, scripted, stored
 
 
 class Leg(BaseModel):
@@ -172,9 +177,29 @@ class Stay(BaseModel):
         return self
 
 
+@dataclass
+class Limited:
+    bags: Annotated[int, Field(le=2)] = 0
+    seats: int = field(default=0, metadata={"le": 2})
+
+
+@pydantic.dataclasses.dataclass
+class Checked:
+    code: str = ""
+
+    @field_validator("code")
+    @classmethod
+    def short(cls, code):
+        assert len(code) < 4, "it is too long"
+        return code
+
+
 @pytest.mark.parametrize(
     ("kind", "key", "value", "said"),
     [
+        (Limited, "bags", 3, "less than or equal to 2"),
+        (Limited, "seats", 3, "less than or equal to 2"),
+        (Checked, "code", "long", "it is too long"),
         (Trip, "bags", "many", "$.bags"),
         (Trip, "bags", None, "$.bags"),
         (Trip, "seat", object(), "'seat' cannot be stored"),
@@ -205,6 +230,217 @@ async def test_it_need_only_be_valid_at_the_end_and_validators_have_the_last_wor
     await collect(runner)
     kept = {"first": 5, "last": 6, "code": "D5-6", "link": "https://example.com/a"}
     assert (await stored(runner)).state == kept
+
+
+async def test_calls_that_are_valid_alone_cannot_make_it_invalid_together():
+    barrier = asyncio.Barrier(2)
+
+    async def later(ctx):
+        stay = ctx.state_as(Stay)
+        await barrier.wait()
+        stay.first = 2
+
+    async def earlier(ctx):
+        stay = ctx.state_as(Stay)
+        await barrier.wait()
+        stay.last = 1
+
+    runner = acting(later, earlier, kind=Stay)
+    await collect(runner)
+    session = await stored(runner)
+    assert sorted(status for _, status in results(session.messages)) == ["done", "failed"]
+    assert session.state["first"] == session.state["last"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "write"),
+    [(Stay, lambda state: state.update(first=5)), (Trip, lambda state: state["notes"].append(1))],
+)
+async def test_a_write_by_key_is_validated_too(kind, write):
+    def act(ctx):
+        write(ctx.state)
+
+    runner = acting(act, kind=kind)
+    [result] = of_type(await collect(runner), "tool_result")
+    assert result.status == "failed"
+    assert ToolContext(state=(await stored(runner)).state).state_as(kind) == kind()
+
+
+async def test_validators_hold_for_state_from_outside():
+    runner = Runner(Agent("a", guidance="{code}", state_type=Stay), model=Puppet())
+    assert (await runner.explain(state={"code": "ab"})).text.endswith("AB")
+    for run in (runner.run, runner.explain):
+        with pytest.raises(StateError, match="it ends before it begins"):
+            await run("Hi", state={"first": 5})
+
+
+async def test_a_session_that_an_edit_made_invalid_goes_on_and_can_be_mended():
+    @dataclass
+    class Before:
+        first: int = 5
+
+    def note(ctx):
+        ctx.state["code"] = "x"
+
+    def read(ctx):
+        return str(ctx.state_as(Stay).last)
+
+    old = Runner(Agent("a", state_type=Before), model=Puppet())
+    await old.run("Hi", session_id="s")
+    agent = Agent("a", tools=[note, read], state_type=Stay)
+    new = Runner(agent, model=Puppet(), session_service=old.session_service)
+    await new.run("/note", session_id="s")
+    assert "it ends before it begins" in await new.run("/read", session_id="s")
+    assert await new.run("/read", session_id="s", state={"last": 6}) == "6"
+    assert (await stored(new)).state["code"] == "X"
+
+
+class Basket(BaseModel):
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+    link: str = Field(default_factory=lambda given: f"/baskets/{given['id']}")
+    prices: list[int] = []
+    total: int = 0
+
+    @model_validator(mode="after")
+    def add_up(self):
+        self.total = sum(self.prices)
+        return self
+
+
+async def test_fields_that_follow_from_others_are_stored_with_them():
+    def add(ctx):
+        ctx.state_as(Basket).prices.append(3)
+
+    agent = Agent("a", tools=[add], guidance="Total: {total}", state_type=Basket)
+    runner, model = scripted(agent, call("add"), "Done.")
+    await collect(runner, state={"prices": [4]})
+    assert [request.system[-8:] for request in model.requests] == ["Total: 4", "Total: 7"]
+    state = (await stored(runner)).state
+    assert state["link"] == f"/baskets/{state['id']}"
+    recorded = {k: v for fact in await facts(runner, StateChange) for k, v in fact.changed.items()}
+    assert recorded == state  # or an exported scenario would begin with another id
+
+
+async def test_validators_have_the_last_word_on_what_was_written_before_a_pause():
+    @tool(confirm=True)
+    def pay(): ...
+
+    async def add(ctx):
+        ctx.state_as(Basket).prices.append(3)
+        await ctx.call_tool(pay)
+
+    runner = Runner(Agent("a", tools=[add], state_type=Basket), model=Puppet())
+    with pytest.raises(ApprovalRequiredError) as paused:
+        await runner.run("/add", session_id="s")
+    await runner.run(session_id="s", approvals={paused.value.approval.call_id: True})
+    assert (await stored(runner)).state["total"] == 3
+
+
+class Diet(Enum):
+    VEGAN = "vegan"
+
+
+class Address(BaseModel, serialize_by_alias=True, extra="forbid"):
+    post_code: str = Field("", alias="postCode")
+    city: str = ""
+
+    @pydantic.computed_field
+    def label(self) -> str:
+        return f"{self.post_code} {self.city}"
+
+
+@dataclass
+class Guest:
+    tags: set[str] = field(default_factory=lambda: {"m", "n"})
+    diet: Diet | None = None
+    home: Address = field(default_factory=Address)
+    visits: dict[date, list[str]] = field(default_factory=dict)
+
+
+async def test_sets_enums_and_inner_models_come_back_whole_from_calls_on_threads():
+    def one(ctx):
+        guest = ctx.state_as(Guest)
+        both.wait()
+        guest.tags |= {"a", "z"}
+        guest.diet, guest.home.post_code = Diet.VEGAN, "N1"
+
+    def two(ctx):
+        guest = ctx.state_as(Guest)
+        both.wait()
+        guest.tags |= {*"bcdxy"}
+        guest.visits[date(2030, 1, 2)], guest.home.city = ["tea"], "Leeds"
+
+    both, runner = threading.Barrier(2, timeout=60), acting(one, two, kind=Guest)
+    await collect(runner)
+    home, visits = Address(postCode="N1", city="Leeds"), {date(2030, 1, 2): ["tea"]}
+    guest = ToolContext(state=(await stored(runner)).state).state_as(Guest)
+    assert guest == Guest({*"abcdmnxyz"}, Diet.VEGAN, home, visits)
+
+
+async def test_parts_that_a_function_holds_stay_live_across_its_calls():
+    @tool
+    def inner(ctx):
+        guest = ctx.state_as(Guest)
+        guest.tags.add("inner")
+        guest.visits[date(2030, 1, 3)] = []
+        ctx.state["orders"].append({"id": 2})
+
+    async def act(ctx):
+        guest = ctx.state_as(Guest)
+        home, tags, order = guest.home, guest.tags, ctx.state["orders"][0]
+        home.city, visit = "Leeds", guest.visits.setdefault(date(2030, 1, 2), [])
+        await ctx.call_tool(inner)
+        home.post_code, order["paid"] = "N1", True
+        tags.add("outer")
+        visit.append("tea")
+
+    runner = acting(act, kind=Guest)
+    await collect(runner, state={"orders": [{"id": 1}]})
+    assert (await stored(runner)).state == {
+        "orders": [{"id": 1, "paid": True}, {"id": 2}],
+        "tags": ["m", "n", "inner", "outer"],
+        "diet": None,
+        "home": {"post_code": "N1", "city": "Leeds"},
+        "visits": {"2030-01-02": ["tea"], "2030-01-03": []},
+    }
+
+
+async def test_a_child_turn_has_its_own_type_after_a_pause():
+    @tool(confirm=True)
+    def pack(ctx):
+        ctx.state_as(Trip).bags += 1
+
+    porter = Agent("porter", tools=[pack], state_type=Trip)
+
+    async def ask(ctx):
+        return await ctx.run(porter, "/pack")
+
+    runner = Runner(Agent("a", tools=[ask], state_type=Stay), model=Puppet())
+    with pytest.raises(ApprovalRequiredError) as paused:
+        await runner.run("/ask", session_id="s")
+    await runner.run(session_id="s", approvals={paused.value.approval.call_id: True})
+    assert (await stored(runner)).state["bags"] == 1
+
+
+async def test_two_types_share_a_field_only_if_it_has_one_type():
+    @dataclass
+    class Alike:
+        bags: int = 7
+
+    @dataclass
+    class Other:
+        bags: list[str] = field(default_factory=list)
+
+    root = Agent("a", guidance="{bags}", state_type=Trip)
+    alike = replace(root, sub_agents=[Agent("b", state_type=Alike)])
+    assert (await Runner(alike).explain()).text.endswith("\n0")
+    other = Agent("b", state_type=Other)
+    said = "'bags' has one type in Trip and another in Other"
+    with pytest.raises(ConfigError, match=said):
+        await Runner(replace(root, sub_agents=[other])).explain()
+    with pytest.raises(ConfigError, match=said):
+        asking = replace(root, before_reasoning=lambda ctx: ctx.run(other, "Hi"))
+        await Runner(asking, model=Puppet()).run("Hi")
 
 
 async def test_state_from_outside_is_converted_or_refused():
@@ -257,6 +493,20 @@ class Secret(BaseModel):
     token: SecretStr | None = None
 
 
+class Card(BaseModel):
+    number: str = Field("", exclude=True)
+
+
+@dataclass
+class Wallet:
+    cards: list[Card] = field(default_factory=list)
+
+
+@dataclass
+class Binary:
+    photo: bytes = b""
+
+
 @pytest.mark.parametrize(
     ("kind", "said"),
     [
@@ -265,6 +515,8 @@ class Secret(BaseModel):
         (Required, "give a default to name"),
         (Frozen, "'name' is frozen"),
         (Secret, "'token' is a secret"),
+        (Wallet, "'cards' holds Card.number, which is excluded"),
+        (Binary, "'photo' holds bytes"),
     ],
 )
 def test_a_type_that_cannot_hold_state_is_refused(kind, said):

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from cuecard.core.errors import ConfigError, StateError
-from cuecard.core.state import encode_value, to_json
+from cuecard.core.state import to_json
 
 T = TypeVar("T")
 
@@ -18,9 +18,8 @@ class StateType(Generic[T]):
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
-        self._is_model = hasattr(kind, "model_validate_json")
         self._json_names: dict[str, str] = {}
-        if isinstance(kind, type) and self._is_model:
+        if isinstance(kind, type) and hasattr(kind, "model_validate_json"):
             self.keys: tuple[str, ...] = tuple(self.kind.model_fields)
         elif isinstance(kind, type) and issubclass(kind, msgspec.Struct):
             self.keys = kind.__struct_fields__
@@ -38,18 +37,19 @@ class StateType(Generic[T]):
         except (TypeError, ValueError) as error:
             raise StateError(f"The state makes no {self.kind.__name__}: {_why(error)}.") from None
 
-    def encode(self, record: Any, key: str) -> bytes:
-        """The JSON of one field."""
+    def encode(self, record: Any, key: str, earlier: bytes | None = None) -> bytes:
+        """The JSON of one field. A set keeps its `earlier` order, so that additions merge."""
         value = getattr(record, key)
-        if self._is_model:  # it knows types, such as a URL, that have no JSON form elsewhere
-            try:
-                dumped = record.model_dump(
-                    mode="json", include={key}, by_alias=False, round_trip=True, warnings=False
-                )
-            except ValueError as error:
-                raise StateError(f"State key '{key}' cannot be stored: {error}.") from None
-            value = dumped.get(key, value)
-        return encode_value(key, value, has_user=False)
+        try:
+            is_pydantic = hasattr(record, "__pydantic_serializer__")
+            raw = _encode(_dumped(record, {key}).get(key, value) if is_pydantic else value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise StateError(f"State key '{key}' cannot be stored: {error}.") from None
+        if not (isinstance(value, set | frozenset) and raw.startswith(b"[")):
+            return raw
+        places = {item: place for place, item in enumerate(_items(earlier))}
+        ordered = sorted(_items(raw), key=lambda item: (places.get(item, len(places)), item))
+        return b"[%b]" % b",".join(ordered)
 
 
 _made = lru_cache(maxsize=128)(StateType[Any])
@@ -59,14 +59,32 @@ def state_type(kind: type[T]) -> StateType[T]:
     return _made(kind)  # type: ignore[arg-type]
 
 
+def _dumped(model: Any, include: set[str] | None = None) -> Any:
+    """Pydantic's own JSON values, in the form that `_from_json` reads back."""
+    if not hasattr(model, "__pydantic_serializer__"):
+        raise TypeError(f"a {type(model).__name__} has no JSON form")
+    return model.__pydantic_serializer__.to_python(
+        model, mode="json", include=include, by_alias=False, round_trip=True, warnings=False
+    )
+
+
+_encode = msgspec.json.Encoder(enc_hook=_dumped).encode
+
+
+def _items(raw: bytes | None) -> list[bytes]:
+    if not (raw and raw.startswith(b"[")):
+        return []
+    return [*map(bytes, msgspec.json.decode(raw, type=list[msgspec.Raw]))]
+
+
 def _from_json(kind: Any, data: bytes) -> Any:
-    if hasattr(kind, "model_validate_json"):
-        return kind.model_validate_json(data, by_name=True, by_alias=False)
+    if hasattr(kind, "__pydantic_validator__"):
+        return kind.__pydantic_validator__.validate_json(data, by_name=True, by_alias=False)
     return msgspec.json.decode(data, type=kind, dec_hook=_inner_model)
 
 
 def _inner_model(kind: Any, value: Any) -> Any:
-    if not hasattr(kind, "model_validate_json"):
+    if not hasattr(kind, "__pydantic_validator__"):
         raise TypeError(f"a {kind.__name__} has no JSON form")
     return _from_json(kind, to_json(value))
 

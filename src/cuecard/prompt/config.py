@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
+from traceback import walk_tb
 from typing import Any, Generic, Self
 
 from msgspec import Struct
@@ -32,24 +33,28 @@ class SessionView(Struct, frozen=True):
     state: Mapping[str, Any] = {}
     messages: Sequence[Message] = ()
     omitted: Container[int] = ()  # the positions of those that no model sees, such as a refused one
+    withheld: Container[int] = ()  # and of those that a provider refuses
 
     @property
     def conversation(self) -> list[dict[str, str]]:
         """What the user and the agents have said, up to the user's last words, for `ctx.run`."""
         said = [
-            {"role": "user" if isinstance(message, UserMessage) else "assistant", "content": text}
-            for position, message in enumerate(self.messages)
-            if (text := message.text) and _was_said(message) and position not in self.omitted
+            {"role": "user" if isinstance(m, UserMessage) else "assistant", "content": text}
+            for position, m in enumerate(self.messages)
+            if position not in self.omitted and position not in self.withheld
+            if (text := _words_of(m))
         ]
         while said and said[-1]["role"] != "user":
             said.pop()
         return said
 
 
-def _was_said(message: Message) -> bool:
-    if isinstance(message, UserMessage):
-        return message.origin == "user" and not message.branch
-    return isinstance(message, AssistantMessage) and message.shown and not message.branch
+def _words_of(message: Message) -> str:
+    if message.branch:
+        return ""
+    if isinstance(message, UserMessage) and message.origin == "user":
+        return message.text or "[no text]"  # or the message before would pass for the latest
+    return message.text if isinstance(message, AssistantMessage) and message.shown else ""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -64,31 +69,22 @@ class ReadonlyContext(Generic[Deps]):
     previous_agent: str | None = None  # who was active when this turn began
     turn: int = 0  # from 1
     deps: Deps = None  # type: ignore[assignment]
-    _missed_deps: bool = field(default=False, init=False, repr=False, compare=False)
 
     def state_as(self, kind: type[T]) -> T:
         """A copy of the state, as an object of the agent's `state_type`."""
         return state_type(kind).load(self.state)
 
 
-def _read_deps(context: ReadonlyContext) -> Any:
-    if (deps := _DEPS_SLOT.__get__(context)) is None:
-        context._missed_deps = True
-    return deps
-
-
-# Set here, since a dataclass cannot have a field and a property of one name.
-_DEPS_SLOT = vars(ReadonlyContext)["deps"]
-ReadonlyContext.deps = property(_read_deps, _DEPS_SLOT.__set__)  # type: ignore[misc]
-
-
 @contextmanager
 def noting_missed_deps(context: ReadonlyContext) -> Iterator[None]:
-    """If a function finds no `deps` and then fails as on a `None`, its error says so."""
+    """If a function that uses `deps` fails on a `None`, and none were given, its error says so."""
     try:
         yield
     except (AttributeError, TypeError) as error:
-        if context._missed_deps and NO_DEPS not in getattr(error, "__notes__", ()):
+        frames = [*walk_tb(error.__traceback__)][1:]
+        uses_deps = any("deps" in frame.f_code.co_names for frame, _ in frames)
+        is_noted = NO_DEPS in getattr(error, "__notes__", ())
+        if context.deps is None and uses_deps and "NoneType" in str(error) and not is_noted:
             error.add_note(NO_DEPS)
         raise
 

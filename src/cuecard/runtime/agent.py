@@ -15,7 +15,7 @@ from cuecard.core.files import Location, Source
 from cuecard.core.functions import MaybeAwaitable
 from cuecard.core.prompts import Placement, Section
 from cuecard.core.state import to_text
-from cuecard.core.typed_state import state_type
+from cuecard.core.typed_state import StateType, state_type
 from cuecard.extensions.base import Extension, Retry
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import (
@@ -28,9 +28,9 @@ from cuecard.prompt.config import (
 from cuecard.prompt.template import Template
 from cuecard.tools.base import Answers, Output, Tool, ToolContext
 from cuecard.tools.function import tool
-from cuecard.tools.hints import fields_of, walk
+from cuecard.tools.hints import fields_of, is_pydantic, unwrap, walk
 from cuecard.tools.results import json_of
-from cuecard.tools.shapes import coercer
+from cuecard.tools.shapes import coercer, msgspec_would_miss_some
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -71,15 +71,12 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class _Field(Variable):
-    """A field of a `state_type`."""
+class StateField(Variable):
+    """A field of a `state_type`. Its `default` is a sample, since a factory runs each session."""
 
     _: KW_ONLY
-    owner: Any
-    name: str
-
-    def first_value(self) -> Any:
-        return getattr(self.owner(), self.name)  # a default factory runs for each session
+    owner: StateType[Any]
+    has_other_limits: bool  # than those that loading its owner enforces
 
     def convert(self, key: str, value: Any) -> Any:
         if self.type is Any:
@@ -93,17 +90,47 @@ def _variables_of(kind: type[Any]) -> dict[str, Variable]:
     if required := [each.name for each in fields if each.required]:
         raise ConfigError(f"a session begins empty, so give a default to {', '.join(required)}.")
     for each in fields:
-        if any(hasattr(part, "get_secret_value") for part, _ in walk(each.kind)):
-            raise ConfigError(f"'{each.name}' is a secret, which is not stored. Pass it in deps.")
+        for part, _ in walk(each.kind):
+            _check_storable(each.name, part)
     sample, kinds = kind(), {each.name: each.kind for each in fields}
     defaults = {key: json.loads(typed.encode(sample, key)) for key in typed.keys}
     typed.load(defaults)
-    for key in typed.keys:
+    variables: dict[str, Variable] = {}
+    for key, default in defaults.items():
         try:
             setattr(sample, key, getattr(sample, key))
         except (AttributeError, ValueError):
             raise ConfigError(f"'{key}' is frozen, so no tool could set it.") from None
-    return {k: _Field(kinds.get(k, Any), v, owner=kind, name=k) for k, v in defaults.items()}
+        hint = kinds.get(key, Any)
+        limited = not is_pydantic(kind) and msgspec_would_miss_some(hint)
+        variables[key] = StateField(hint, default, owner=typed, has_other_limits=limited)
+    return variables
+
+
+def _check_storable(key: str, part: Any) -> None:
+    if hasattr(part, "get_secret_value"):
+        raise ConfigError(f"'{key}' is a secret, which is not stored. Pass it in deps.")
+    if part in (bytes, bytearray):
+        raise ConfigError(f"'{key}' holds bytes, but state is JSON. Use text.")
+    for name, info in getattr(part, "__pydantic_fields__", {}).items():
+        if info.exclude:
+            raise ConfigError(f"'{key}' holds {part.__name__}.{name}, which is excluded from JSON.")
+
+
+def joined_variables(
+    known: Mapping[str, Variable], agent_variables: Mapping[str, Variable]
+) -> dict[str, Variable]:
+    """Two `state_type`s can share a field that has one type. The first gives its default."""
+    joined = {**known, **agent_variables}
+    for key, second in agent_variables.items():
+        if isinstance(first := known.get(key), StateField) and isinstance(second, StateField):
+            if unwrap(first.type)[0] != unwrap(second.type)[0]:
+                raise ConfigError(
+                    f"The state key '{key}' has one type in {first.owner.kind.__name__} and "
+                    f"another in {second.owner.kind.__name__}. Rename one of the two fields."
+                )
+            joined[key] = first
+    return joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +205,7 @@ class Agent(Answers[Output], Generic[Deps, Output]):
             raise ConfigError(f"{self.source}: agent '{self.name}' {problem}")
 
     def _all_variables(self) -> dict[str, Variable]:
-        own = {k: v for k, v in dict(self.variables).items() if not isinstance(v, _Field)}
+        own = {k: v for k, v in dict(self.variables).items() if not isinstance(v, StateField)}
         try:
             return _variables_of(self.state_type) | own if self.state_type else dict(self.variables)
         except (ConfigError, StateError, TypeError, ValueError, NameError) as error:

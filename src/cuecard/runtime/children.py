@@ -9,6 +9,7 @@ from cuecard.core.errors import (
     LimitError,
 )
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
+from cuecard.runtime.agent import joined_variables
 from cuecard.runtime.records import Frame, Window
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import Team
@@ -42,6 +43,9 @@ async def work_below(
         frame.request = len(session.messages) + len(messages) - 1 if messages else None
         session.record.branched = True
     actor = Actor(caller.run, children[call_id], caller, team=team, deps=deps)
+    if team and team.variables:  # also when it goes on after a pause
+        state = actor.session.state
+        state.variables = {**joined_variables(state.variables, team.variables), **state.variables}
     actor.alone = alone or actor.alone
     for message in messages if is_new else ():
         is_reply = isinstance(message, AssistantMessage)  # in a history that code gave it

@@ -158,6 +158,8 @@ async def _write(
     if actor.run.explaining:
         change(transaction := Transaction(actor.session.state))
         transaction.finish()
+        if transaction.failure:
+            raise transaction.failure
     else:
         await actor.session.atomically(change, by)
 

@@ -9,14 +9,13 @@ confirmation paused can go on in another process.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
-from copy import deepcopy
 from functools import partial
 from itertools import takewhile
 from zlib import crc32
 
 from cuecard.core.errors import ConfigError, InputRefusedError, LimitError
 from cuecard.core.events import EndEvent, HandoverEvent, TransferEvent
-from cuecard.core.facts import Ending
+from cuecard.core.facts import Ending, StateChange
 from cuecard.core.functions import locate, settle
 from cuecard.core.messages import AssistantMessage, ToolResult, UserMessage
 from cuecard.core.prompts import SEPARATOR
@@ -74,15 +73,8 @@ async def work_for_caller(actor: Actor) -> None:
 
 def set_defaults(actor: Actor, state: Transaction) -> None:
     """Give each of the team's variables that is not set its default."""
-    known = actor.session.state
-    known.variables = {**actor.team.variables, **known.variables}
-    for name, variable in actor.team.variables.items():
-        if name in known.current or name in state:
-            continue
-        if variable.constant:
-            known.temp[name] = variable.convert(name, deepcopy(variable.default))
-        else:
-            state.set_copy(name, variable.first_value())
+    if own := state.set_defaults(actor.team.variables):  # which an export could not make again
+        actor.session.note(StateChange("found", own))
 
 
 def _checks_due(actor: Actor) -> dict[str, InputCheck]:

@@ -34,6 +34,8 @@ def transfer_to(
         if on_transfer:
             with noting_missed_deps(context):
                 await settle(on_transfer(context))
+        if context.outcome:  # the hook chose otherwise, as by an escalation
+            return f"Not transferred to {name}: the conversation was handed on or ended."
         context.transfer(name)
         return f"Transferred to {name}."
 

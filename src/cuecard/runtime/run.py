@@ -66,6 +66,7 @@ class Run:
             session.state,
             session.messages,
             session.record.omitted,
+            session.record.withheld,
         )
         self.extensions = [*policy.extensions, *options.get("extensions", ())]
         self.extensions += [one for one in outer_extensions.get() if one not in self.extensions]

@@ -8,6 +8,8 @@ result. Wherever two writes to one key meet, `merge` keeps both or refuses the s
 import threading
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
+from copy import deepcopy
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -16,7 +18,7 @@ from cuecard.core.errors import ConfigError, StateConflictError, StateError
 from cuecard.core.prompts import not_stored
 from cuecard.core.state import Changes, encode_value, to_json
 from cuecard.core.typed_state import StateType, state_type
-from cuecard.runtime.agent import Variable
+from cuecard.runtime.agent import StateField, Variable
 
 T = TypeVar("T")
 SHARED = ("app:", "user:")
@@ -84,12 +86,38 @@ def assign(target: Any, source: Any) -> None:
     """Give a list, a dict or a record another's content, for those who still hold it."""
     if isinstance(target, list):
         target[:] = source
-    elif isinstance(target, dict):
+    elif isinstance(target, dict | set):
         target.clear()
         target.update(source)
     else:
         for name in getattr(target, "__struct_fields__", None) or vars(source):
             setattr(target, name, getattr(source, name))
+
+
+def _renewed(old: Any, new: Any) -> Any:
+    """`new`, in `old` itself if that is a collection, since a function may still hold it."""
+    if type(old) is not type(new) or not isinstance(old, list | dict | set):
+        return new
+    if (content := _keeping(old, new)) is not old:
+        assign(old, content)
+    return old
+
+
+def _keeping(old: Any, new: Any) -> Any:
+    """`new`, made of the very parts of `old` where those have not changed."""
+    if _same(old, new):
+        return old
+    if type(old) is type(new) is dict:
+        return {key: _keeping(old.get(key), value) for key, value in new.items()}
+    if type(old) is type(new) is list:
+        held: dict[str, list[Any]] = {}
+        for item in reversed(old):
+            held.setdefault(repr(item), []).append(item)
+        return [
+            alike.pop() if (alike := held.get(repr(item))) and alike[-1] == item else item
+            for item in new
+        ]
+    return new
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -129,6 +157,16 @@ def _put(values: dict[str, bytes], key: str, raw: bytes | None) -> None:
         values.pop(key, None)
     else:
         values[key] = raw
+
+
+def _values(stored: Mapping[str, bytes | None]) -> dict[str, Any]:
+    return {key: msgspec.Raw(raw) for key, raw in stored.items() if raw}
+
+
+def _loaded(typed: StateType[T], values: Mapping[str, Any]) -> T | None:
+    with suppress(StateError):
+        return typed.load(values)
+    return None
 
 
 class Write(NamedTuple):
@@ -317,6 +355,25 @@ class Transaction(MutableMapping[str, Any]):
         if key in self.copies:
             self.copies[key] = msgspec.to_builtins(self.copies[key])
 
+    def set_defaults(self, variables: Mapping[str, Variable]) -> dict[str, Any]:
+        """Give each that is not set its default. Returns those that are this session's own."""
+        state, own = self.state, dict[str, Any]()
+        records: dict[StateType[Any], Any] = {}  # one of each, as a default can rest on another
+        for key, variable in variables.items():
+            if key in state.current or key in self:
+                continue
+            if isinstance(variable, StateField):
+                if (typed := variable.owner) not in records:
+                    loaded = _loaded(typed, _values(state.current))
+                    records[typed] = typed.kind() if loaded is None else loaded
+                self._write(key, value := _decode(typed.encode(records[typed], key)))
+                own |= {key: value} if value != variable.default else {}
+            elif variable.constant:
+                state.temp[key] = variable.convert(key, deepcopy(variable.default))
+            else:
+                self.set_copy(key, variable.default)
+        return own
+
     def __delitem__(self, key: str) -> None:
         self[key]
         self._write(key, _ABSENT)
@@ -401,11 +458,16 @@ class Transaction(MutableMapping[str, Any]):
             after = _merge_json(key, self.base[key], mine, theirs)
         else:  # a value that rests on nothing replaces whatever is there
             theirs, after = state.current.get(key), mine
-        self.base[key], self.changed[key] = mine, after
-        self.writes[key] = Write(key, theirs, after, was_read)
+        self.base[key] = mine
+        self._record(key, theirs, after, was_read=was_read)
+
+    def _record(
+        self, key: str, before: bytes | None, after: bytes | None, *, was_read: bool
+    ) -> None:
+        self.changed[key], self.writes[key] = after, Write(key, before, after, was_read)
         self.log.append(self.writes[key])
-        _put(state.current, key, after)
-        state.written.append(key)
+        _put(self.state.current, key, after)
+        self.state.written.append(key)
 
     def publish_quietly(self, key: str) -> None:
         """Publish what was changed in place. If that cannot be, this transaction has failed."""
@@ -438,17 +500,56 @@ class Transaction(MutableMapping[str, Any]):
         """Publish the rest. All that it wrote goes with the next save, unless it has failed."""
         with self.state.lock:
             self.replaying = False
-            try:
-                for view in () if self.finished or self.failure else self._views.values():
-                    view.validate()
-            except StateError as error:
-                self.fail(error)
             for key in list(self.copies):
                 self.publish_quietly(key)
+            try:
+                if not (self.finished or self.failure):
+                    self._validate_types()
+            except StateError as error:
+                self.fail(error)
             self.finished = True
             if not self.writes:
                 with suppress(ValueError):
                     self.state.transactions.remove(self)
+
+    def _validate_types(self) -> None:
+        for view in self._views.values():  # a granted field has no copy to publish
+            for key in self.state.temp.keys() & view.type.keys:
+                view.take(key)
+        # What each key held before this function wrote it, which may have been before a pause.
+        replaced = {key: raw for key, raw in self.first.items() if raw != self.base.get(key, raw)}
+        replaced |= {write.key: write.before for write in reversed(self.log)}
+        variables = map(self.state.variables.get, replaced)
+        declared = [each.owner for each in variables if isinstance(each, StateField)]
+        viewed = [v.type for v in self._views.values() if replaced.keys() & v.type.keys]
+        for typed in dict.fromkeys(declared + viewed):
+            self._validate(typed, replaced)
+
+    def _validate(self, typed: StateType[Any], replaced: Changes) -> None:
+        """Keep nothing that the next `state_as` would refuse, with what others wrote meanwhile."""
+        state = self.state
+        earlier = cache(lambda: _loaded(typed, _values(state.current | replaced) | state.temp))
+        try:
+            record = typed.load(_values(state.current) | state.temp)
+        except StateError:
+            if typed.kind in self._views or earlier() is not None:
+                raise
+            return  # an edit to the type did that, and this write may be one step of the repair
+        busy = {k for t in state.transactions if t is not self and not t.finished for k in t.writes}
+        corrected = {}
+        for key in typed.keys:
+            if key in state.temp or (now := state.current.get(key)) is None:
+                continue
+            field = state.variables[key]
+            if key in replaced and isinstance(field, StateField) and field.has_other_limits:
+                field.convert(key, _decode(now))
+            if self._frozen or key in busy or (raw := typed.encode(record, key, now)) == now:
+                continue
+            # Validators have the last word, also on a field that they work out from the others.
+            if key in replaced or earlier() is None or typed.encode(earlier(), key, now) != raw:
+                corrected[key] = raw
+        for key, raw in corrected.items():
+            self._record(key, state.current[key], raw, was_read=True)
 
     @property
     def must_be_checked(self) -> bool:
@@ -470,11 +571,7 @@ class Transaction(MutableMapping[str, Any]):
         self._show_in_views(key)
 
     def set_in_place(self, key: str, raw: bytes | None) -> None:
-        old, new = self.copies.get(key), _decode(raw)
-        if type(old) is type(new) and isinstance(old, list | dict):
-            assign(old, new)
-        else:
-            self.copies[key] = new
+        self.copies[key] = _renewed(self.copies.get(key), _decode(raw))
 
     # A mapping compares by content, but a transaction is one of a kind.
     def __eq__(self, other: object) -> bool:
@@ -487,8 +584,8 @@ class _TypedView:
     def __init__(self, transaction: Transaction, typed: StateType[Any]) -> None:
         self.transaction, self.type, self.record = transaction, typed, typed.load(transaction)
         # For each key, the JSON of the field and of the transaction's value when they last agreed.
+        self.agreed: dict[str, tuple[bytes, bytes | None]] = {}
         self.agreed = {key: self._both(key) for key in typed.keys}
-        self.first = dict(self.agreed)
         self.behind: set[str] = set()  # keys whose new value the object cannot take yet
 
     def _value(self, key: str) -> Any:
@@ -498,7 +595,8 @@ class _TypedView:
     def _both(self, key: str) -> tuple[bytes, bytes | None]:
         value = self._value(key)
         raw = None if value is _ABSENT else encode_value(key, value, has_user=False)
-        return self.type.encode(self.record, key), raw
+        order = self.agreed[key][0] if key in self.agreed else raw
+        return self.type.encode(self.record, key, order), raw
 
     def _validated(self) -> Any:
         values = {key: self._value(key) for key in self.type.keys}
@@ -529,26 +627,14 @@ class _TypedView:
         """Give the field the transaction's value, once the values together make a valid object."""
         if key not in self.agreed:
             return
-        self.agreed[key] = self._both(key)
+        if (both := self._both(key)) == self.agreed[key] and both[0] == both[1]:
+            return
+        self.agreed[key] = both
         self.behind.add(key)
         with suppress(StateError):
             valid = self._validated()
             for name in self.behind:
-                old, new = getattr(self.record, name), getattr(valid, name)
-                if type(old) is type(new) and isinstance(old, list | dict):
-                    assign(old, new)
-                else:
-                    setattr(self.record, name, new)
+                value = _renewed(getattr(self.record, name), getattr(valid, name))
+                setattr(self.record, name, value)
                 self.agreed[name] = self._both(name)
             self.behind.clear()
-
-    def validate(self) -> None:
-        """Nothing is kept that the next `state_as` would refuse. Validators have the last word."""
-        for key in self.type.keys:
-            self.take(key)
-        if changed := [key for key in self.type.keys if self.agreed[key] != self.first[key]]:
-            valid = self._validated()
-            for key in changed:
-                if self.agreed[key][1] is not None:
-                    self._set(key, raw := self.type.encode(valid, key))
-                    self.agreed[key] = self.agreed[key][0], raw

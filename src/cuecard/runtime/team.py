@@ -17,7 +17,7 @@ from cuecard.models import resolve_model
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import MCP_PROMPT_NAMES, SystemPromptConfig
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, AnyAgent, Variable
+from cuecard.runtime.agent import Agent, AnyAgent, Variable, joined_variables
 from cuecard.runtime.routing import delegate_to, name_of, transfer_to
 from cuecard.runtime.versions import version_of, written
 from cuecard.tools.base import Tool
@@ -224,7 +224,8 @@ class Team:
                 f"{other.agent.source}. Each agent of a tree needs its own."
             )
         member = self.members[agent.name] = Member(self, agent, parent)
-        self.variables |= agent.variables
+        if agent.variables:
+            self.variables = joined_variables(self.variables, agent.variables)
         for child in agent.sub_agents:
             self._add(child, member)
         return member

@@ -139,20 +139,23 @@ def as_object(shape: Shape) -> Shape:
     return Shape(schema | shared, parse, lambda value: f'{{"value":{shape.dump(value)}}}')
 
 
+def msgspec_would_miss_some(kind: Any) -> bool:
+    """Whether any part of a type has a limit, a validator or words that only pydantic can see."""
+    return any(
+        _is_beyond_msgspec(get_origin(bare) or bare) or any(map(hints.msgspec_would_miss, metadata))
+        for bare, metadata in hints.walk(kind)
+    )
+
+
 def _by_msgspec(kind: Any, roots: list[Any]) -> tuple[Schema, Decode] | None:
-    has_times = False
-    for bare, metadata in hints.walk(tuple[*roots]):  # type: ignore[valid-type]
-        if _is_beyond_msgspec(get_origin(bare) or bare) or any(
-            map(hints.msgspec_would_miss, metadata)
-        ):
-            return None
-        has_times |= bare in (datetime.datetime, datetime.time)
+    if msgspec_would_miss_some(parts := tuple[*roots]):  # type: ignore[valid-type]
+        return None
     try:
         decoder = msgspec.json.Decoder(kind, dec_hook=lambda path_type, text: path_type(text))
         schema = msgspec.json.schema(kind, schema_hook=_path_schema)
     except (TypeError, NameError):  # a union that it cannot tell apart, or a type that it lacks
         return None
-    if has_times:
+    if any(bare in (datetime.datetime, datetime.time) for bare, _ in hints.walk(parts)):
         _add_time_formats(msgspec.inspect.type_info(kind), schema, dict(schema.get("$defs", {})))
     return schema, decoder.decode
 
