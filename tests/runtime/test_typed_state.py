@@ -1,11 +1,13 @@
 """State as an object: what is changed in it is stored like any other write, and checked."""
 
 import asyncio
+import math
 import threading
 import uuid
 from dataclasses import dataclass, field, replace
 from datetime import date
 from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -178,6 +180,12 @@ class Stay(BaseModel):
 
 
 @dataclass
+class Fare:
+    price: float | None = None
+    ticket: Path = Path("ticket.pdf")
+
+
+@dataclass
 class Limited:
     bags: Annotated[int, Field(le=2)] = 0
     seats: int = field(default=0, metadata={"le": 2})
@@ -200,6 +208,8 @@ class Checked:
         (Limited, "bags", 3, "less than or equal to 2"),
         (Limited, "seats", 3, "less than or equal to 2"),
         (Checked, "code", "long", "it is too long"),
+        (Trip, "sete", "1A", "Trip has no field 'sete'. Did you mean 'seat'?"),
+        (Fare, "price", math.inf, "JSON has no inf"),
         (Trip, "bags", "many", "$.bags"),
         (Trip, "bags", None, "$.bags"),
         (Trip, "seat", object(), "'seat' cannot be stored"),
@@ -334,6 +344,37 @@ async def test_validators_have_the_last_word_on_what_was_written_before_a_pause(
         await runner.run("/add", session_id="s")
     await runner.run(session_id="s", approvals={paused.value.approval.call_id: True})
     assert (await stored(runner)).state["total"] == 3
+
+
+async def test_nothing_that_follows_from_a_grant_is_stored():
+    def act(ctx):
+        basket = ctx.state_as(Basket)
+        basket.link = "/mine"
+        return basket.total
+
+    runner = acting(act, kind=Basket)
+    [result] = of_type(await collect(runner, grants={"prices": [9]}), "tool_result")
+    state = (await stored(runner)).state
+    assert (result.result, state["link"], state["total"]) == ("9", "/mine", 0)
+
+
+async def test_a_model_that_validates_assignments_and_takes_other_forms():
+    class Watched(Stay, validate_assignment=True):
+        tags: list[str] = []
+
+        @field_validator("tags", mode="before")
+        @classmethod
+        def split(cls, tags):
+            return tags.split(",") if isinstance(tags, str) else tags
+
+    def act(ctx):
+        stay = ctx.state_as(Watched)
+        ctx.state.update(first=5, last=6)
+        ctx.state.update(last=-1, first=-2)
+        return [stay.first, stay.last, *stay.tags]
+
+    events = await collect(acting(act, kind=Watched), state={"tags": "a,b"})
+    assert of_type(events, "tool_result")[0].result == '[-2,-1,"a","b"]'
 
 
 class Diet(Enum):

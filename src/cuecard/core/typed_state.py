@@ -1,8 +1,10 @@
 """State as an object of the user's class, with one key for each of its fields."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -17,7 +19,7 @@ class StateType(Generic[T]):
     """Takes a dataclass, a Struct or a pydantic model to state keys and back."""
 
     def __init__(self, kind: Any) -> None:
-        self.kind = kind
+        self.kind, self.is_pydantic = kind, hasattr(kind, "__pydantic_validator__")
         self._json_names: dict[str, str] = {}
         if isinstance(kind, type) and hasattr(kind, "model_validate_json"):
             self.keys: tuple[str, ...] = tuple(self.kind.model_fields)
@@ -41,8 +43,9 @@ class StateType(Generic[T]):
         """The JSON of one field. A set keeps its `earlier` order, so that additions merge."""
         value = getattr(record, key)
         try:
-            is_pydantic = hasattr(record, "__pydantic_serializer__")
-            raw = _encode(_dumped(record, {key}).get(key, value) if is_pydantic else value)
+            if isinstance(value, float) and not math.isfinite(value):  # it would become null
+                raise ValueError(f"JSON has no {value}")
+            raw = _encode(_dumped(record, {key}).get(key, value) if self.is_pydantic else value)
         except (TypeError, ValueError, RecursionError) as error:
             raise StateError(f"State key '{key}' cannot be stored: {error}.") from None
         if not (isinstance(value, set | frozenset) and raw.startswith(b"[")):
@@ -50,6 +53,13 @@ class StateType(Generic[T]):
         places = {item: place for place, item in enumerate(_items(earlier))}
         ordered = sorted(_items(raw), key=lambda item: (places.get(item, len(places)), item))
         return b"[%b]" % b",".join(ordered)
+
+    def put(self, record: Any, key: str, value: Any) -> None:
+        """Set a field to a value that has been validated together with the others."""
+        if self.is_pydantic:  # `validate_assignment` would judge it with the old ones
+            object.__setattr__(record, key, value)
+        else:
+            setattr(record, key, value)
 
 
 _made = lru_cache(maxsize=128)(StateType[Any])
@@ -59,12 +69,14 @@ def state_type(kind: type[T]) -> StateType[T]:
     return _made(kind)  # type: ignore[arg-type]
 
 
-def _dumped(model: Any, include: set[str] | None = None) -> Any:
-    """Pydantic's own JSON values, in the form that `_from_json` reads back."""
-    if not hasattr(model, "__pydantic_serializer__"):
-        raise TypeError(f"a {type(model).__name__} has no JSON form")
-    return model.__pydantic_serializer__.to_python(
-        model, mode="json", include=include, by_alias=False, round_trip=True, warnings=False
+def _dumped(value: Any, include: set[str] | None = None) -> Any:
+    """JSON values for what msgspec lacks, in the form that `_from_json` reads back."""
+    if isinstance(value, PurePath):
+        return str(value)
+    if not hasattr(value, "__pydantic_serializer__"):
+        raise TypeError(f"a {type(value).__name__} has no JSON form")
+    return value.__pydantic_serializer__.to_python(
+        value, mode="json", include=include, by_alias=False, round_trip=True, warnings=False
     )
 
 
@@ -80,10 +92,12 @@ def _items(raw: bytes | None) -> list[bytes]:
 def _from_json(kind: Any, data: bytes) -> Any:
     if hasattr(kind, "__pydantic_validator__"):
         return kind.__pydantic_validator__.validate_json(data, by_name=True, by_alias=False)
-    return msgspec.json.decode(data, type=kind, dec_hook=_inner_model)
+    return msgspec.json.decode(data, type=kind, dec_hook=_inner_value)
 
 
-def _inner_model(kind: Any, value: Any) -> Any:
+def _inner_value(kind: Any, value: Any) -> Any:
+    if issubclass(kind, PurePath):
+        return kind(value)
     if not hasattr(kind, "__pydantic_validator__"):
         raise TypeError(f"a {kind.__name__} has no JSON form")
     return _from_json(kind, to_json(value))

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -28,7 +29,7 @@ from cuecard.prompt.config import (
 from cuecard.prompt.template import Template
 from cuecard.tools.base import Answers, Output, Tool, ToolContext
 from cuecard.tools.function import tool
-from cuecard.tools.hints import fields_of, is_pydantic, unwrap, walk
+from cuecard.tools.hints import fields_of, unwrap, walk
 from cuecard.tools.results import json_of
 from cuecard.tools.shapes import coercer, msgspec_would_miss_some
 
@@ -81,7 +82,13 @@ class StateField(Variable):
     def convert(self, key: str, value: Any) -> Any:
         if self.type is Any:
             return value
-        return json.loads(json_of(self._converted(key, value), aliases=False))
+        try:
+            return json.loads(json_of(self._converted(key, value), aliases=False))
+        except StateError:
+            with suppress(StateError):  # a validator of the class may take another form
+                if self.owner.is_pydantic:
+                    return json.loads(self.owner.encode(self.owner.load({key: value}), key))
+            raise
 
 
 def _variables_of(kind: type[Any]) -> dict[str, Variable]:
@@ -102,7 +109,7 @@ def _variables_of(kind: type[Any]) -> dict[str, Variable]:
         except (AttributeError, ValueError):
             raise ConfigError(f"'{key}' is frozen, so no tool could set it.") from None
         hint = kinds.get(key, Any)
-        limited = not is_pydantic(kind) and msgspec_would_miss_some(hint)
+        limited = not typed.is_pydantic and msgspec_would_miss_some(hint)
         variables[key] = StateField(hint, default, owner=typed, has_other_limits=limited)
     return variables
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from cuecard.core.errors import ConfigError, StateConflictError, StateError
+from cuecard.core.errors import ConfigError, StateConflictError, StateError, did_you_mean
 from cuecard.core.prompts import not_stored
 from cuecard.core.state import Changes, encode_value, to_json
 from cuecard.core.typed_state import StateType, state_type
@@ -513,9 +513,8 @@ class Transaction(MutableMapping[str, Any]):
                     self.state.transactions.remove(self)
 
     def _validate_types(self) -> None:
-        for view in self._views.values():  # a granted field has no copy to publish
-            for key in self.state.temp.keys() & view.type.keys:
-                view.take(key)
+        for view in self._views.values():
+            view.finish()
         # What each key held before this function wrote it, which may have been before a pause.
         replaced = {key: raw for key, raw in self.first.items() if raw != self.base.get(key, raw)}
         replaced |= {write.key: write.before for write in reversed(self.log)}
@@ -528,13 +527,15 @@ class Transaction(MutableMapping[str, Any]):
     def _validate(self, typed: StateType[Any], replaced: Changes) -> None:
         """Keep nothing that the next `state_as` would refuse, with what others wrote meanwhile."""
         state = self.state
-        earlier = cache(lambda: _loaded(typed, _values(state.current | replaced) | state.temp))
+        earlier = cache(lambda: _loaded(typed, _values(state.current | replaced)))
         try:
             record = typed.load(_values(state.current) | state.temp)
         except StateError:
             if typed.kind in self._views or earlier() is not None:
                 raise
             return  # an edit to the type did that, and this write may be one step of the repair
+        if state.temp.keys() & typed.keys:  # nothing that follows from a grant may be stored
+            record = _loaded(typed, _values(state.current))
         busy = {k for t in state.transactions if t is not self and not t.finished for k in t.writes}
         corrected = {}
         for key in typed.keys:
@@ -543,7 +544,9 @@ class Transaction(MutableMapping[str, Any]):
             field = state.variables[key]
             if key in replaced and isinstance(field, StateField) and field.has_other_limits:
                 field.convert(key, _decode(now))
-            if self._frozen or key in busy or (raw := typed.encode(record, key, now)) == now:
+            if self._frozen or key in busy or record is None:
+                continue
+            if (raw := typed.encode(record, key, now)) == now:
                 continue
             # Validators have the last word, also on a field that they work out from the others.
             if key in replaced or earlier() is None or typed.encode(earlier(), key, now) != raw:
@@ -587,6 +590,15 @@ class _TypedView:
         self.agreed: dict[str, tuple[bytes, bytes | None]] = {}
         self.agreed = {key: self._both(key) for key in typed.keys}
         self.behind: set[str] = set()  # keys whose new value the object cannot take yet
+        self._attributes = {*getattr(self.record, "__dict__", ())}
+
+    def finish(self) -> None:
+        for key in self.transaction.state.temp.keys() & self.type.keys:
+            self.take(key)  # a granted field has no copy to publish
+        for name in getattr(self.record, "__dict__", {}).keys() - self._attributes:
+            if not (name.startswith("_") or hasattr(self.type.kind, name)):
+                hint = did_you_mean(name, self.type.keys)
+                raise StateError(f"{self.type.kind.__name__} has no field '{name}'.{hint}")
 
     def _value(self, key: str) -> Any:
         owner = self.transaction
@@ -635,6 +647,6 @@ class _TypedView:
             valid = self._validated()
             for name in self.behind:
                 value = _renewed(getattr(self.record, name), getattr(valid, name))
-                setattr(self.record, name, value)
+                self.type.put(self.record, name, value)
                 self.agreed[name] = self._both(name)
             self.behind.clear()
