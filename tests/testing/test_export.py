@@ -396,6 +396,7 @@ def test_another_model_setting_or_placement_fails_it(project, old, new, shown):
 
 def test_it_carries_what_flags_gave_the_agent(project, tmp_path):
     project.write("kit/brew/SKILL.md", "---\nname: brew\ndescription: Brewing.\n---\nSteep it.")
+    project.write("kit/brew/times.md", "Three minutes.")  # so that load_skill names its folder
     project.write("house rules.md", "Never shout.")
     project.edit("agent.yaml", "tools:", "guidance: It is late.\ntools:")
     shop = Path(__file__).parents[1] / "context" / "shop_server.py"
@@ -498,6 +499,7 @@ def test_it_passes_where_its_mcp_server_cannot_be_reached(project):
         flags = "--session=s", "--mcp-config", "my mcp.json"
         server.cuecard("run", "Hi", "-a", "agent.yaml", *flags, env=keyed)
     (project.folder / "my mcp.json").rename("moved.json")
+    assert "Say where it is now" in cuecard("sessions", "export", "s").stderr
     flags = "-o", "my tests/a.scenario.yaml", "--mcp-config", "moved.json"
     assert cuecard("sessions", "export", "s", *flags, env=keyed).stderr.startswith("Wrote")
     assert "hunter2" not in Path("my tests/a.scenario.yaml").read_text()

@@ -11,7 +11,7 @@ import pytest
 from cuecard import Runner, load_agent
 from cuecard.core.errors import ContextOverflowError
 from cuecard.models import Model
-from cuecard.testing import ScriptedModel, call
+from cuecard.testing import ScriptedModel, Suite, call
 from tests.loopback import Call, Fail, Loopback, cuecard
 from tests.testing.project import turn
 from tests.testing.test_export import export
@@ -365,3 +365,16 @@ def test_delegates_that_ran_side_by_side_replay_and_export(project):
     runner = Runner(load_agent("agent.yaml"), model=Uneven())
     runner.run_sync("Go", session_id="s")
     assert export(project, "agent.yaml", runner.session_service)[1] == ""
+
+
+def test_a_recording_with_skills_and_rules_replays_from_another_folder(project, monkeypatch):
+    project.write("kit/brew/SKILL.md", "---\nname: brew\ndescription: Brewing.\n---\nSteep it.")
+    project.write("kit/brew/times.md", "Three minutes.")
+    project.write("notes.md", "---\npaths: '*.txt'\n---\nWrap lines.")
+    project.write("save.py", "def save(path: str) -> str:\n    return 'Saved.'")
+    project.write("agent.yaml", "skills: [kit]\nrules: [notes.md]\ntools: [save.py:save]")
+    project.scenario(turn(expect={"refused": "save"}))
+    model = ScriptedModel([call("load_skill", name="brew"), call("save", path="a.txt"), "Done."])
+    assert project.run(mode="record", model=model).ok
+    monkeypatch.chdir("kit")
+    assert asyncio.run(Suite(mode="replay").run(project.folder)).ok

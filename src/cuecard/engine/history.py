@@ -111,14 +111,19 @@ class HistoryReader:
         if GivenUser not in map(type, each):
             raise ConfigError("The history needs a message from the user.")
         messages: list[Message] = []
-        for kind, pairs in groupby(zip(each, keys, strict=True), lambda pair: type(pair[0])):
-            run, keys = map(list, zip(*pairs, strict=True))
-            if kind is AssistantMessage and len(run) > 1:  # they are one reply
-                key = b",".join(keys) * all(keys)
-                items = [item for reply in run for item in items_of(reply)]
-                run = [known.get(key) or self._keep(key, _reply(items, self._api))]
+        end = 0
+        for kind, group in groupby(each, type):
+            run = list(group)
+            start, end = end, end + len(run)
+            if kind is AssistantMessage and len(run) > 1:
+                run = [self._as_one_reply(run, keys[start:end])]
             messages += run
         return messages
+
+    def _as_one_reply(self, replies: list[Any], keys: list[bytes]) -> Message:
+        key = b",".join(keys) if all(keys) else b""
+        items = [item for reply in replies for item in items_of(reply)]
+        return self._known.get(key) or self._keep(key, _reply(items, self._api))
 
     def _keep(self, key: bytes, message: Message) -> Message:
         if key:

@@ -82,6 +82,8 @@ async def export_scenario(
     assert agent
     given, (additions, left_out) = additions.given if additions else {}, additions_in(session)
     additions = replace(additions, **_flags(agent, calls, in_file) | given)
+    if in_file:
+        additions.with_paths(_still_there)
     left_out = [key for key in left_out if key not in given] + additions.inline
     player = Player(agent := additions.applied_to(agent) if in_file else agent)
     if agent.name != info.app_name and not any(
@@ -140,6 +142,15 @@ def _export(text: str, warnings: list[str]) -> Export:
     warning = " ".join(warnings)
     comment = "".join(filter(str.isprintable, " ".join(warning.split())))
     return Export(f"# {comment}\n{text}" if warning else text, warning)
+
+
+def _still_there(path: str) -> str:
+    if not os.path.exists(os.path.expanduser(path)):
+        raise ConfigError(
+            f"{path}: the session ran with this, and it is not there. Say where it is now, by "
+            "giving `cuecard sessions export` its --skills, --rules or --mcp-config."
+        )
+    return path
 
 
 def _flags(

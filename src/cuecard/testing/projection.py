@@ -27,7 +27,7 @@ from cuecard.testing.format import (
     Turn,
     Values,
 )
-from cuecard.testing.recorded import request_of
+from cuecard.testing.recorded import request_of, without_paths
 from cuecard.testing.subject import Subject, is_built_in, mock_names
 from cuecard.tools.base import Tool
 
@@ -129,7 +129,7 @@ class Projection:
         recorded = Recorded(
             requests=[request_of(call.prompt, self.subject) for call in self._answered()],
             calls=by_code if self.stored.has_facts else None,
-            results=[self._results[call.id].text for call in answered],
+            results=[without_paths(self._results[call.id].text) for call in answered],
             reply=None if self._error() else "\n\n".join(filter(None, shown)),
         )
         return Turn(

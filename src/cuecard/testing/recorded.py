@@ -18,7 +18,16 @@ ANY_TEXT = "[...]"
 _CUECARDS = ("suffix", "tool_format", "tools", "plan", "placement")  # names of sections
 # A key goes with its quotes, since it is null on a machine that lacks it.
 _WILDCARD = re.compile("|".join(map(re.escape, [ANY_TEXT, NOT_STORED, f'"{HIDDEN}"', HIDDEN])))
+_PATHS = re.compile(  # as load_skill and a rule's hold on a call give them
+    r"(?<=instructions\. Its folder, ).*?(?=, holds: )"
+    r"|(?<=have just joined your instructions \().*?(?=\)\. Read them)"
+)
 _MEANT = f"If that is meant, edit 'recorded' or delete it. There, {ANY_TEXT} stands for any text."
+
+
+def without_paths(result: str) -> str:
+    """Cuecard's own results name files as the working folder sees them, and a test has its own."""
+    return _PATHS.sub(ANY_TEXT, result)
 
 
 def request_of(prompt: Prompt, subject: Subject) -> RecordedRequest:
@@ -82,7 +91,7 @@ def check_turn(recorded: Recorded, played: PlayedTurn) -> Iterator[Problem]:
         made = [*map(_call_line, played.calls_by_code)]
         yield from _compare("calls", "the calls that code made", wanted, made)
     if recorded.results is not None:  # calls that run side by side can end in any order
-        then, now = sorted(recorded.results), sorted(played.results)
+        then, now = (sorted(map(without_paths, one)) for one in (recorded.results, played.results))
         yield from _compare("results", "the tools' results", then, now)
     if recorded.reply is not None:
         then, now = recorded.reply.strip().split("\n"), played.reply.strip().split("\n")

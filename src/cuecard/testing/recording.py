@@ -20,6 +20,7 @@ from cuecard.models.base import ModelSettings, Reply
 from cuecard.testing import first_recordings
 from cuecard.testing.checks import PlayedTurn, Problem, show
 from cuecard.testing.format import Turn
+from cuecard.testing.recorded import without_paths
 from cuecard.testing.replies import FixedReply, Replies, StoppedError
 from cuecard.testing.snapshots import difference, write_text
 
@@ -207,7 +208,11 @@ class Replayer(_Requests):
         if self.is_first_version and self._left[0].overflowed:
             return self._left[0]  # whose request was not kept
         now = self._lines(call, "" if self.is_first_version else branch)
-        comparable = first_recordings.comparable if self.is_first_version else list
+
+        def comparable(lines: list[str]) -> list[str]:
+            lines = [*map(without_paths, lines)]
+            return first_recordings.comparable(lines) if self.is_first_version else lines
+
         # Delegates run side by side, so their calls can come in another order than they did.
         for kept in self._left if branch else self._left[:1]:
             if comparable(kept.request) == comparable(now):
