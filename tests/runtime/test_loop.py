@@ -23,7 +23,7 @@ from cuecard import (
 from cuecard.core import errors
 from cuecard.core.messages import ToolCall
 from cuecard.models import Reply
-from cuecard.sessions import InMemorySessionService
+from cuecard.sessions import InMemorySessionService, open_store
 from cuecard.testing import ScriptedModel, call
 from tests.runtime.helpers import (
     answer,
@@ -523,3 +523,22 @@ async def test_a_welcome_that_fails_for_want_of_deps_says_so():
     with pytest.raises(TypeError) as caught:
         await Runner(Agent("a", welcome=lambda ctx: ctx.deps["name"])).welcome()
     assert "give --deps" in "".join(caught.value.__notes__)
+
+
+async def test_a_key_in_extra_is_sent_but_never_stored_or_shown(tmp_path):
+    def runner_with(token):
+        extra = {"mcp_servers": [{"name": "shop", "authorization_token": token}]}
+        agent = Agent("a", model=model, settings=ModelSettings(extra=extra))
+        return Runner(agent, session_service=store)
+
+    model, store = ScriptedModel(["Hello", "Again"]), open_store(tmp_path / "sessions.db")
+    runner = runner_with("s3cret-token")
+    await runner.run("Hi", session_id="s")
+    await runner.ask(await runner.recall("s", 0))
+    sent = [request.settings.extra["mcp_servers"] for request in model.requests]
+    assert sent == [[{"name": "shop", "authorization_token": "s3cret-token"}]] * 2
+    shown = (await runner.explain(session_id="s")).settings["extra"]["mcp_servers"]
+    assert shown == [{"name": "shop", "authorization_token": "[key]"}]
+    assert runner.version == runner_with("rotated").version
+    await store.close()
+    assert b"s3cret" not in (tmp_path / "sessions.db").read_bytes()

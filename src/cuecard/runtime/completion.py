@@ -34,7 +34,7 @@ from cuecard.runtime.context import passing_context
 from cuecard.runtime.emitting import emit
 from cuecard.runtime.options import log
 from cuecard.runtime.run import Actor
-from cuecard.runtime.team import changed_settings
+from cuecard.runtime.team import shown_settings
 from cuecard.tools.base import ToolContext
 
 FIRST_DELAY = 0.5  # seconds; it doubles with each retry
@@ -121,7 +121,7 @@ async def lay_out(actor: Actor, call: ModelCall) -> Arrangement:
         sections.append(Section("tool_format", model.name, text))
     if run.suffix and prompt.phase != "summary":  # a summary is stored, so must not hold it
         sections.append(run.suffix)
-    settings = changed_settings(call.settings)
+    settings = shown_settings(call.settings)
     prompt = replace(prompt, sections=tuple(sections), model=model.name, settings=settings)
     exact = actor.replacement is not None or actor.member.config.is_replacement
     placement = "leading" if exact or not run.policy.cache_layout else actor.member.placement

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cuecard.core.facts import Fact, Summary
+from cuecard.core.keys import without_keys
 from cuecard.core.messages import AssistantMessage
 from cuecard.core.prompts import CallRecord, Prompt
 from cuecard.extensions.base import ModelCall
@@ -37,6 +38,8 @@ def recall(run: Run, call: CallRecord, facts: Sequence[Fact]) -> ModelCall:
     own = run.team.model(given) if given else None
     model = own if own and own.name == call.model else run.team.model(call.model)
     settings = msgspec.convert(call.prompt.settings, ModelSettings)
+    if member and without_keys(member.settings.extra) == settings.extra:  # its keys were not stored
+        settings = replace(settings, extra=member.settings.extra)
     return ModelCall(model, _as_composed(call.prompt), history(actor), call.prompt.specs, settings)
 
 

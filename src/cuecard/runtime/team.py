@@ -10,6 +10,7 @@ import msgspec
 
 from cuecard.core.errors import ConfigError, did_you_mean
 from cuecard.core.events import Branch
+from cuecard.core.keys import without_keys
 from cuecard.core.prompts import Placement, Section
 from cuecard.core.state import to_text
 from cuecard.extensions.base import Extension
@@ -185,7 +186,7 @@ class Member:
         yield from (self.name, agent.fingerprint, self.placement, str(config.preset))
         yield from written([self.instruction, config.replace, *self.guidance, agent.memory])
         yield to_text([[t.name, t.description, t.spec.parameters] for t in self.tools.values()])
-        yield to_text([self.output and self.output.schema, changed_settings(self.settings)])
+        yield to_text([self.output and self.output.schema, shown_settings(self.settings)])
 
 
 class Team:
@@ -247,7 +248,7 @@ class Team:
         """With what a runner or a run adds. Extensions are asked each time, as files can change."""
         fixed, own = self._written
         added = [text for extension in (*own, *extensions) for text in extension.fingerprint()]
-        changed = changed_settings(settings) if settings else None
+        changed = shown_settings(settings) if settings else None
         return version_of((fixed, *added, *[to_text(changed)] * bool(changed)))
 
     @cached_property
@@ -292,6 +293,12 @@ def changed_settings(settings: ModelSettings) -> dict[str, Any]:
         return {}
     pairs = msgspec.structs.asdict(settings).items()
     return {name: value for name, value in pairs if value != getattr(_NO_SETTINGS, name)}
+
+
+def shown_settings(settings: ModelSettings) -> dict[str, Any]:
+    """Those, as they may be stored: `extra` can hold a key, such as an MCP server's token."""
+    changed = changed_settings(settings)
+    return changed | {"extra": without_keys(settings.extra)} if settings.extra else changed
 
 
 def overridden(settings: ModelSettings, by: ModelSettings) -> ModelSettings:
