@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cuecard import Agent, Runner, ToolError, Variable, tool
 from cuecard.core.errors import SessionError, StateConflictError
 from cuecard.core.facts import StateChange
-from cuecard.runtime.state import merge
+from cuecard.runtime.merging import merge
 from cuecard.sessions import open_store
 from cuecard.testing import call
 from tests.runtime.helpers import Puppet, collect, facts, of_type, scripted, stored

@@ -18,9 +18,10 @@ from cuecard.core.facts import StateChange
 from cuecard.core.messages import ToolStatus
 from cuecard.core.state import to_json, to_text, valid_unicode
 from cuecard.runtime.invoking import Paused, status_of, told_of
+from cuecard.runtime.merging import assign
 from cuecard.runtime.records import Replay, Step
 from cuecard.runtime.run import Actor, as_type
-from cuecard.runtime.state import Transaction, assign
+from cuecard.runtime.state import Transaction
 from cuecard.tools.base import Lasts, Outcome, ToolDeniedError, ToolInterruptedError
 
 T = TypeVar("T")

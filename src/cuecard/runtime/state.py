@@ -16,128 +16,22 @@ import msgspec
 
 from cuecard.core.errors import ConfigError, StateConflictError, StateError, did_you_mean
 from cuecard.core.prompts import not_stored
-from cuecard.core.state import Changes, encode_value, to_json
+from cuecard.core.state import Changes, encode_value
 from cuecard.core.typed_state import StateType, state_type
 from cuecard.runtime.agent import StateField, Variable
+from cuecard.runtime.merging import (
+    ABSENT,
+    decode,
+    encode,
+    merge,
+    merge_json,
+    renewed,
+    same,
+    without,
+)
 
 T = TypeVar("T")
 SHARED = ("app:", "user:")
-_ABSENT: Any = object()
-
-
-def merge(key: str, base: Any, mine: Any, theirs: Any) -> Any:
-    """Both changes to `base`, where each only added items or changed other keys.
-
-    Equal changes conflict too: two calls that each spend the last credit both write 0, and two
-    that each redeem a code both append it.
-    """
-    if _same(mine, base):
-        return theirs
-    if _same(theirs, base):
-        return mine
-    if isinstance(mine, dict) and isinstance(theirs, dict):
-        if isinstance(old := {} if base in (_ABSENT, None) else base, dict):
-            merged = {
-                name: merge(key, *[side.get(name, _ABSENT) for side in (old, mine, theirs)])
-                for name in theirs | mine | old
-            }
-            return {name: value for name, value in merged.items() if value is not _ABSENT}
-    elif isinstance(mine, list) and isinstance(theirs, list):
-        old = [] if base in (_ABSENT, None) else base
-        if isinstance(old, list) and _same(mine[: len(old)], old):
-            added, others = mine[len(old) :], _added(old, theirs)
-            if others is not None and not any(item in others for item in added):
-                return theirs + added
-    raise StateConflictError(key)
-
-
-def _added(old: list[Any], new: list[Any]) -> list[Any] | None:
-    """What `new` has besides all of `old` in its order. None if it lacks some of that."""
-    added, kept = [], 0
-    for item in new:
-        if kept < len(old) and _same(item, old[kept]):
-            kept += 1
-        else:
-            added.append(item)
-    return added if kept == len(old) else None
-
-
-def _without(before: Any, after: Any, now: Any) -> Any:
-    """`now`, less a change from `before` to `after`, as far as that can still be told apart."""
-    if _same(now, after):
-        return before
-    if isinstance(after, dict) and isinstance(now, dict):
-        old = before if isinstance(before, dict) else {}
-        sides = {
-            name: [side.get(name, _ABSENT) for side in (old, after, now)] for name in now | old
-        }
-        left = {name: _without(*values) for name, values in sides.items()}
-        return {name: value for name, value in left.items() if value is not _ABSENT}
-    if isinstance(after, list) and isinstance(now, list):
-        rest = now[::-1]
-        for item in _added(before if isinstance(before, list) else [], after) or ():
-            with suppress(ValueError):
-                rest.remove(item)
-        return rest[::-1]
-    return now
-
-
-def assign(target: Any, source: Any) -> None:
-    """Give a list, a dict or a record another's content, for those who still hold it."""
-    if isinstance(target, list):
-        target[:] = source
-    elif isinstance(target, dict | set):
-        target.clear()
-        target.update(source)
-    else:
-        for name in getattr(target, "__struct_fields__", None) or vars(source):
-            setattr(target, name, getattr(source, name))
-
-
-def _renewed(old: Any, new: Any) -> Any:
-    """`new`, in `old` itself if that is a collection, since a function may still hold it."""
-    if type(old) is not type(new) or not isinstance(old, list | dict | set):
-        return new
-    if (content := _keeping(old, new)) is not old:
-        assign(old, content)
-    return old
-
-
-def _keeping(old: Any, new: Any) -> Any:
-    """`new`, made of the very parts of `old` where those have not changed."""
-    if _same(old, new):
-        return old
-    if type(old) is type(new) is dict:
-        return {key: _keeping(old.get(key), value) for key, value in new.items()}
-    if type(old) is type(new) is list:
-        held: dict[str, list[Any]] = {}
-        for item in reversed(old):
-            held.setdefault(repr(item), []).append(item)
-        return [
-            alike.pop() if (alike := held.get(repr(item))) and alike[-1] == item else item
-            for item in new
-        ]
-    return new
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (bool(a == b) and repr(a) == repr(b))  # 0 is not False
-
-
-def _decode(raw: bytes | None) -> Any:
-    return _ABSENT if raw is None else msgspec.json.decode(raw)
-
-
-def _encode(value: Any) -> bytes | None:
-    return None if value is _ABSENT else to_json(value)
-
-
-def _merge_json(
-    key: str, base: bytes | None, mine: bytes | None, theirs: bytes | None
-) -> bytes | None:
-    if base == theirs:
-        return mine
-    return _encode(merge(key, _decode(base), _decode(mine), _decode(theirs)))
 
 
 def _swapped(value: Any, pairs: list[tuple[Any, Any]]) -> Any:
@@ -146,7 +40,7 @@ def _swapped(value: Any, pairs: list[tuple[Any, Any]]) -> Any:
     if pairs and isinstance(value, list):
         return [_swapped(item, pairs) for item in value]
     for old, new in pairs:
-        if _same(value, old):
+        if same(value, old):
             return new
         value = value.replace(str(old), str(new)) if isinstance(value, str) else value
     return value
@@ -287,7 +181,7 @@ class State(Mapping[str, Any]):
                 try:
                     if not writers or not all(writer.merges for writer in writers):
                         raise StateConflictError(key)
-                    merged = _merge_json(key, base, self.current.get(key), raw)
+                    merged = merge_json(key, base, self.current.get(key), raw)
                 except StateConflictError as conflict:
                     merged = raw
                     for writer in reversed(writers):
@@ -323,7 +217,7 @@ class Transaction(MutableMapping[str, Any]):
             raise KeyError(key)
         with self.state.lock:
             if self.state.is_temp(key):
-                value = self._temp_seen[key] = self.state.get(key, _ABSENT)
+                value = self._temp_seen[key] = self.state.get(key, ABSENT)
             elif key in self.copies:
                 self.first.setdefault(key, self.base.get(key))
                 self._take_from_views(key)
@@ -332,8 +226,8 @@ class Transaction(MutableMapping[str, Any]):
                 if key not in self.first:
                     self.first[key] = self.state.read(key, self)
                 self.base.setdefault(key, self.first[key])
-                value = self.copies[key] = _decode(self.first[key])
-        if value is _ABSENT:
+                value = self.copies[key] = decode(self.first[key])
+        if value is ABSENT:
             raise KeyError(key)
         return value
 
@@ -345,7 +239,7 @@ class Transaction(MutableMapping[str, Any]):
         if not self.state.is_temp(key):
             # Through JSON now, so that this run reads what a later one will. A plain list or
             # dict stays itself, since its owner may go on changing it.
-            plain = _decode(encode_value(key, value, has_user=self.state.has_user))
+            plain = decode(encode_value(key, value, has_user=self.state.has_user))
             value = value if type(value) in (list, dict) and value == plain else plain
         self._write(key, value)
 
@@ -366,7 +260,7 @@ class Transaction(MutableMapping[str, Any]):
                 if (typed := variable.owner) not in records:
                     loaded = _loaded(typed, _values(state.current))
                     records[typed] = typed.kind() if loaded is None else loaded
-                self._write(key, value := _decode(typed.encode(records[typed], key)))
+                self._write(key, value := decode(typed.encode(records[typed], key)))
                 own |= {key: value} if value != variable.default else {}
             elif variable.constant:
                 state.temp[key] = variable.convert(key, deepcopy(variable.default))
@@ -376,7 +270,7 @@ class Transaction(MutableMapping[str, Any]):
 
     def __delitem__(self, key: str) -> None:
         self[key]
-        self._write(key, _ABSENT)
+        self._write(key, ABSENT)
 
     def _write(self, key: str, value: Any) -> None:
         state = self.state
@@ -384,11 +278,11 @@ class Transaction(MutableMapping[str, Any]):
             if self.finished:
                 raise StateError(f"State key '{key}' was written after its call had ended.")
             if state.is_temp(key):
-                now = state.temp.get(key, _ABSENT)
+                now = state.temp.get(key, ABSENT)
                 if (seen := self._temp_seen.pop(key, now)) is not now:
                     value = merge(key, seen, value, now)
                 state.temp[key] = value
-                if value is _ABSENT:
+                if value is ABSENT:
                     del state.temp[key]
                 self._show_in_views(key)
                 return
@@ -425,7 +319,7 @@ class Transaction(MutableMapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         keys = dict.fromkeys([*self.state, *self.copies])
-        return (key for key in keys if self.copies.get(key) is not _ABSENT)
+        return (key for key in keys if self.copies.get(key) is not ABSENT)
 
     def __len__(self) -> int:
         return len([*iter(self)])
@@ -441,7 +335,7 @@ class Transaction(MutableMapping[str, Any]):
 
     def _encoded(self, key: str) -> bytes | None:
         value = self.copies[key]
-        return None if value is _ABSENT else encode_value(key, value, has_user=self.state.has_user)
+        return None if value is ABSENT else encode_value(key, value, has_user=self.state.has_user)
 
     def _publish(self, key: str, *, assigned: bool = False) -> None:
         if self.replaying or self.finished or self.failure or self._frozen:
@@ -455,7 +349,7 @@ class Transaction(MutableMapping[str, Any]):
             theirs = state.current.get(key)
             if not self.merges and theirs != self.base[key]:
                 raise StateConflictError(key)
-            after = _merge_json(key, self.base[key], mine, theirs)
+            after = merge_json(key, self.base[key], mine, theirs)
         else:  # a value that rests on nothing replaces whatever is there
             theirs, after = state.current.get(key), mine
         self.base[key] = mine
@@ -483,7 +377,7 @@ class Transaction(MutableMapping[str, Any]):
             self.failure, repair = self.failure or error, Transaction(state)
             for key, before, after, _ in reversed(self.log):
                 now = state.current.get(key)
-                _put(state.current, key, _encode(_without(*map(_decode, (before, after, now)))))
+                _put(state.current, key, encode(without(*map(decode, (before, after, now)))))
                 if key not in self.writes:
                     repair.writes[key] = Write(key, now, state.current.get(key), True)
             self.writes, self.log, self.changed = {}, [], {}
@@ -543,7 +437,7 @@ class Transaction(MutableMapping[str, Any]):
                 continue
             field = state.variables[key]
             if key in replaced and isinstance(field, StateField) and field.has_other_limits:
-                field.convert(key, _decode(now))
+                field.convert(key, decode(now))
             if self._frozen or key in busy or record is None:
                 continue
             if (raw := typed.encode(record, key, now)) == now:
@@ -574,7 +468,7 @@ class Transaction(MutableMapping[str, Any]):
         self._show_in_views(key)
 
     def set_in_place(self, key: str, raw: bytes | None) -> None:
-        self.copies[key] = _renewed(self.copies.get(key), _decode(raw))
+        self.copies[key] = renewed(self.copies.get(key), decode(raw))
 
     # A mapping compares by content, but a transaction is one of a kind.
     def __eq__(self, other: object) -> bool:
@@ -602,17 +496,17 @@ class _TypedView:
 
     def _value(self, key: str) -> Any:
         owner = self.transaction
-        return owner.copies[key] if key in owner.copies else owner.get(key, _ABSENT)
+        return owner.copies[key] if key in owner.copies else owner.get(key, ABSENT)
 
     def _both(self, key: str) -> tuple[bytes, bytes | None]:
         value = self._value(key)
-        raw = None if value is _ABSENT else encode_value(key, value, has_user=False)
+        raw = None if value is ABSENT else encode_value(key, value, has_user=False)
         order = self.agreed[key][0] if key in self.agreed else raw
         return self.type.encode(self.record, key, order), raw
 
     def _validated(self) -> Any:
         values = {key: self._value(key) for key in self.type.keys}
-        return self.type.load({key: v for key, v in values.items() if v is not _ABSENT})
+        return self.type.load({key: v for key, v in values.items() if v is not ABSENT})
 
     def take(self, key: str) -> None:
         """Carry over what was changed on either side."""
@@ -621,7 +515,7 @@ class _TypedView:
         (old_field, old_value), (field, value) = self.agreed[key], self._both(key)
         if field != old_field:
             self.behind.discard(key)
-            merged = _merge_json(key, old_value, field, value)
+            merged = merge_json(key, old_value, field, value)
             self._set(key, merged)
             self.agreed[key] = field, field
             if merged != field:
@@ -631,7 +525,7 @@ class _TypedView:
 
     def _set(self, key: str, raw: bytes | None) -> None:
         if self.transaction.state.is_temp(key):  # a grant
-            self.transaction.state.temp[key] = _decode(raw)
+            self.transaction.state.temp[key] = decode(raw)
         else:
             self.transaction.set_in_place(key, raw)
 
@@ -646,7 +540,7 @@ class _TypedView:
         with suppress(StateError):
             valid = self._validated()
             for name in self.behind:
-                value = _renewed(getattr(self.record, name), getattr(valid, name))
+                value = renewed(getattr(self.record, name), getattr(valid, name))
                 self.type.put(self.record, name, value)
                 self.agreed[name] = self._both(name)
             self.behind.clear()
