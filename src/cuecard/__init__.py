@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from cuecard.prompt.presets import build_system_prompt as build_system_prompt
     from cuecard.prompt.template import inject_session_state as inject_session_state
     from cuecard.runtime.agent import Agent as Agent
-    from cuecard.runtime.agent import Variable as Variable
     from cuecard.runtime.query import AgentOptions as AgentOptions
     from cuecard.runtime.query import query as query
     from cuecard.runtime.results import TurnResult as TurnResult
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
     from cuecard.runtime.routing import transfer_to as transfer_to
     from cuecard.runtime.runner import ApprovalRequiredError as ApprovalRequiredError
     from cuecard.runtime.runner import Runner as Runner
+    from cuecard.runtime.variables import Variable as Variable
     from cuecard.tools.base import Denial as Denial
     from cuecard.tools.base import Tool as Tool
     from cuecard.tools.base import ToolContext as ToolContext
@@ -64,7 +64,8 @@ else:
         "SystemPromptConfig SystemPromptPreset",
         "prompt.presets": "build_system_prompt",
         "prompt.template": "inject_session_state",
-        "runtime.agent": "Agent Variable",
+        "runtime.agent": "Agent",
+        "runtime.variables": "Variable",
         "runtime.query": "AgentOptions query",
         "runtime.routing": "delegate_to transfer_to",
         "runtime.runner": "ApprovalRequiredError Runner",

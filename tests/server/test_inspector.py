@@ -14,7 +14,7 @@ from playwright.async_api import async_playwright, expect
 from cuecard import Agent, Runner, ToolContext, tool
 from cuecard.cli.options import Options
 from cuecard.core.errors import ModelError
-from cuecard.runtime.agent import Variable
+from cuecard.runtime.variables import Variable
 from cuecard.server import Server
 from cuecard.server.inspector import browsing
 from cuecard.server.reloading import Reloader

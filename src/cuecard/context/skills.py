@@ -102,13 +102,14 @@ class Skills(Extension):
             self._last = _Index(found)
         return self._last
 
-    def _known(self, context: ToolContext) -> dict[str, Skill]:
+    def _reported(self, context: ToolContext) -> _Index:
         index = self._index()
         report_once(context, "skill", index.problems)
-        return index.by_name
+        return index
 
     async def contribute(self, ctx: ToolContext, parts: Parts) -> None:
-        known, entries = self._known(ctx), self._index().entries
+        index = self._reported(ctx)
+        known, entries = index.by_name, index.entries
         for name in mentions(ctx):
             if name in known:
                 _loaded(ctx)[name] = True
@@ -120,7 +121,7 @@ class Skills(Extension):
             parts.tools += self._tools
 
     def _skill(self, context: ToolContext, name: str) -> Skill:
-        known, loaded = self._known(context), _loaded(context)
+        known, loaded = self._reported(context).by_name, _loaded(context)
         if name not in (usable := [n for n, skill in known.items() if skill.entry or n in loaded]):
             raise ToolError(f"there is no skill '{name}'.{did_you_mean(name, usable)}")
         return known[name]

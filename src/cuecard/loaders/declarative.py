@@ -27,8 +27,9 @@ from cuecard.loaders.unrun import Unrun, object_in
 from cuecard.models import resolve_model
 from cuecard.prompt.config import SystemPromptConfig
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, Variable
+from cuecard.runtime.agent import Agent
 from cuecard.runtime.routing import delegate_to
+from cuecard.runtime.variables import Variable
 from cuecard.tools.base import Tool
 from cuecard.tools.function import tool
 from cuecard.tools.shapes import shape_of

@@ -9,10 +9,10 @@ from cuecard.core.errors import (
     LimitError,
 )
 from cuecard.core.messages import AssistantMessage, Message, UserMessage
-from cuecard.runtime.agent import joined_variables
 from cuecard.runtime.records import Frame, Window
 from cuecard.runtime.run import Actor
 from cuecard.runtime.team import Team
+from cuecard.runtime.variables import joined_variables
 
 MAX_DEPTH = 8
 

@@ -253,11 +253,7 @@ def abandon_turn(run: Run) -> None:
 async def _give_up(actor: Actor, error: BaseException, start: int) -> None:
     """Store what is true of a turn that failed or was cancelled."""
     run, session = actor.run, actor.session
-    failed, agent, context = (
-        isinstance(error, Exception),
-        run.session.speaker,
-        actor.readonly_context(),
-    )
+    failed, agent, context = isinstance(error, Exception), session.speaker, actor.readonly_context()
     session.record.unfinished = actor.frame.stage not in ("after", "done")
     for transaction in list(session.state.transactions):
         session.finish(transaction, None if transaction.finished else StateChange("written"))

@@ -46,6 +46,7 @@ from cuecard.sessions.memory import InMemorySessionService
 from cuecard.tools.base import Output, Tool
 
 T = TypeVar("T")
+MAX_STEPS = 50
 PHASES = ("reason", "task_execution", "review", "response")
 Events = AsyncGenerator[AnyEvent, None]
 
@@ -87,7 +88,7 @@ class Runner(Generic[Deps, Output]):
         approve: Approver | None = None,  # without one, a call that needs approval pauses the turn
         on_escalate: EscalationHandler | None = None,  # returns False if nobody can take over
         extensions: Sequence[Extension] = (),  # for every agent, delegate and child turn
-        max_steps: int = 50,  # model calls in one turn
+        max_steps: int = MAX_STEPS,  # model calls in one turn
         tool_timeout: float = 600.0,
         token_budget: int | None = None,  # for a whole session
         cache_layout: bool = True,

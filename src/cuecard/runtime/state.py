@@ -14,11 +14,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from cuecard.core.errors import ConfigError, StateConflictError, StateError, did_you_mean
+from cuecard.core.errors import ConfigError, StateConflictError, StateError
 from cuecard.core.prompts import not_stored
 from cuecard.core.state import Changes, encode_value
 from cuecard.core.typed_state import StateType, state_type
-from cuecard.runtime.agent import StateField, Variable
 from cuecard.runtime.merging import (
     ABSENT,
     decode,
@@ -29,6 +28,8 @@ from cuecard.runtime.merging import (
     same,
     without,
 )
+from cuecard.runtime.typed_view import TypedView
+from cuecard.runtime.variables import StateField, Variable
 
 T = TypeVar("T")
 SHARED = ("app:", "user:")
@@ -208,7 +209,7 @@ class Transaction(MutableMapping[str, Any]):
         self.failure: StateError | None = None
         self.replaying = self.finished = self._frozen = False
         self._temp_seen: dict[str, Any] = {}
-        self._views: dict[type, _TypedView] = {}
+        self._views: dict[type, TypedView] = {}
         with state.lock:
             state.transactions.append(self)
 
@@ -303,11 +304,22 @@ class Transaction(MutableMapping[str, Any]):
                 if not self.state.variables.keys() >= {*typed.keys}:
                     name = kind.__name__
                     raise ConfigError(f"state_as({name}) needs an Agent with state_type={name}.")
-                self._views[kind] = _TypedView(self, typed)
+                self._views[kind] = TypedView(
+                    typed, typed.load(self), self._value_of, self._set_from_view
+                )
             view = self._views[kind]
             for key in view.type.keys:
                 self._take_from_views(key)
             return view.record  # type: ignore[no-any-return]
+
+    def _value_of(self, key: str) -> Any:
+        return self.copies[key] if key in self.copies else self.get(key, ABSENT)
+
+    def _set_from_view(self, key: str, raw: bytes | None) -> None:
+        if self.state.is_temp(key):  # a grant
+            self.state.temp[key] = decode(raw)
+        else:
+            self._set_in_place(key, raw)
 
     def _take_from_views(self, key: str) -> None:
         for view in self._views.values():
@@ -408,7 +420,9 @@ class Transaction(MutableMapping[str, Any]):
 
     def _validate_types(self) -> None:
         for view in self._views.values():
-            view.finish()
+            for key in self.state.temp.keys() & view.type.keys:
+                view.take(key)  # a granted field has no copy to publish
+            view.refuse_unknown_fields()
         # What each key held before this function wrote it, which may have been before a pause.
         replaced = {key: raw for key, raw in self.first.items() if raw != self.base.get(key, raw)}
         replaced |= {write.key: write.before for write in reversed(self.log)}
@@ -464,83 +478,12 @@ class Transaction(MutableMapping[str, Any]):
             return {key: self.base[key] for key in seen}
 
     def adopt(self, key: str, raw: bytes | None) -> None:
-        self.set_in_place(key, raw)
+        self._set_in_place(key, raw)
         self._show_in_views(key)
 
-    def set_in_place(self, key: str, raw: bytes | None) -> None:
+    def _set_in_place(self, key: str, raw: bytes | None) -> None:
         self.copies[key] = renewed(self.copies.get(key), decode(raw))
 
     # A mapping compares by content, but a transaction is one of a kind.
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, Transaction) else super().__eq__(other)
-
-
-class _TypedView:
-    """Keeps the object that `state_as` gave in step with a transaction's own values."""
-
-    def __init__(self, transaction: Transaction, typed: StateType[Any]) -> None:
-        self.transaction, self.type, self.record = transaction, typed, typed.load(transaction)
-        # For each key, the JSON of the field and of the transaction's value when they last agreed.
-        self.agreed: dict[str, tuple[bytes, bytes | None]] = {}
-        self.agreed = {key: self._both(key) for key in typed.keys}
-        self.behind: set[str] = set()  # keys whose new value the object cannot take yet
-        self._attributes = {*getattr(self.record, "__dict__", ())}
-
-    def finish(self) -> None:
-        for key in self.transaction.state.temp.keys() & self.type.keys:
-            self.take(key)  # a granted field has no copy to publish
-        for name in getattr(self.record, "__dict__", {}).keys() - self._attributes:
-            if not (name.startswith("_") or hasattr(self.type.kind, name)):
-                hint = did_you_mean(name, self.type.keys)
-                raise StateError(f"{self.type.kind.__name__} has no field '{name}'.{hint}")
-
-    def _value(self, key: str) -> Any:
-        owner = self.transaction
-        return owner.copies[key] if key in owner.copies else owner.get(key, ABSENT)
-
-    def _both(self, key: str) -> tuple[bytes, bytes | None]:
-        value = self._value(key)
-        raw = None if value is ABSENT else encode_value(key, value, has_user=False)
-        order = self.agreed[key][0] if key in self.agreed else raw
-        return self.type.encode(self.record, key, order), raw
-
-    def _validated(self) -> Any:
-        values = {key: self._value(key) for key in self.type.keys}
-        return self.type.load({key: v for key, v in values.items() if v is not ABSENT})
-
-    def take(self, key: str) -> None:
-        """Carry over what was changed on either side."""
-        if key not in self.agreed:
-            return
-        (old_field, old_value), (field, value) = self.agreed[key], self._both(key)
-        if field != old_field:
-            self.behind.discard(key)
-            merged = merge_json(key, old_value, field, value)
-            self._set(key, merged)
-            self.agreed[key] = field, field
-            if merged != field:
-                self.show(key)
-        elif value != old_value:
-            self.show(key)
-
-    def _set(self, key: str, raw: bytes | None) -> None:
-        if self.transaction.state.is_temp(key):  # a grant
-            self.transaction.state.temp[key] = decode(raw)
-        else:
-            self.transaction.set_in_place(key, raw)
-
-    def show(self, key: str) -> None:
-        """Give the field the transaction's value, once the values together make a valid object."""
-        if key not in self.agreed:
-            return
-        if (both := self._both(key)) == self.agreed[key] and both[0] == both[1]:
-            return
-        self.agreed[key] = both
-        self.behind.add(key)
-        with suppress(StateError):
-            valid = self._validated()
-            for name in self.behind:
-                value = renewed(getattr(self.record, name), getattr(valid, name))
-                self.type.put(self.record, name, value)
-                self.agreed[name] = self._both(name)
-            self.behind.clear()

@@ -18,8 +18,9 @@ from cuecard.models import resolve_model
 from cuecard.models.base import Model, ModelSettings
 from cuecard.prompt.config import MCP_PROMPT_NAMES, SystemPromptConfig
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, AnyAgent, Variable, joined_variables
+from cuecard.runtime.agent import Agent, AnyAgent
 from cuecard.runtime.routing import delegate_to, name_of, transfer_to
+from cuecard.runtime.variables import Variable, joined_variables
 from cuecard.runtime.versions import version_of, written
 from cuecard.tools.base import Tool
 from cuecard.tools.shapes import Shape, answer_shape

@@ -12,8 +12,9 @@ from cuecard.core.files import FileError
 from cuecard.core.prompts import Section
 from cuecard.models.base import ModelSettings
 from cuecard.prompt.config import ReadonlyContext, SystemPromptConfig, SystemPromptPreset
-from cuecard.runtime.agent import Agent, Variable
+from cuecard.runtime.agent import Agent
 from cuecard.runtime.routing import transfer_to
+from cuecard.runtime.variables import Variable
 from cuecard.script.actions import bind
 from cuecard.script.bindings import tool_for, unused
 from cuecard.script.checker import default_of

@@ -27,11 +27,11 @@ from cuecard.loaders import PathLike, load_agent
 from cuecard.loaders.additions import Additions, additions_in
 from cuecard.loaders.paths import DECLARATIVE, kind_of
 from cuecard.runtime.agent import AnyAgent
-from cuecard.runtime.runner import PHASES, Runner
+from cuecard.runtime.runner import MAX_STEPS, PHASES, Runner
 from cuecard.script import ScriptAgent
 from cuecard.sessions.base import SessionInfo, SessionService
 from cuecard.testing.files import LIMITS, cases_of
-from cuecard.testing.format import MAX_STEPS, Recorded, Said, ScenarioFile, Turn, listed
+from cuecard.testing.format import Recorded, Said, ScenarioFile, Turn, listed
 from cuecard.testing.player import Player
 from cuecard.testing.projection import Projection, StoredTurn, split_turns
 from cuecard.testing.recorded import ANY_TEXT, request_of

@@ -6,8 +6,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from cuecard.core.listings import Listing
 from cuecard.core.prompts import Placement
+from cuecard.runtime.runner import MAX_STEPS
 
-MAX_STEPS = 50  # as for a runner
 Text = Annotated[str, Meta(min_length=1)]
 Texts = Text | list[Text]
 Values = dict[str, Any]

@@ -8,11 +8,10 @@ from typing import Any
 from cuecard.core.prompts import CallRecord
 from cuecard.models.base import Model
 from cuecard.runtime.agent import AnyAgent
-from cuecard.runtime.runner import Runner
+from cuecard.runtime.runner import MAX_STEPS, Runner
 from cuecard.testing import roles
 from cuecard.testing.case import Case
 from cuecard.testing.conversation import Cast, Conversation
-from cuecard.testing.format import MAX_STEPS
 from cuecard.testing.names import check_names
 from cuecard.testing.replies import Replies
 from cuecard.testing.results import Outcome

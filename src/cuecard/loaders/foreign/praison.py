@@ -16,7 +16,8 @@ from cuecard.loaders.foreign.common import (
     text_at,
 )
 from cuecard.prompt.template import Template
-from cuecard.runtime.agent import Agent, Variable
+from cuecard.runtime.agent import Agent
+from cuecard.runtime.variables import Variable
 
 PRODUCT = "PraisonAI"
 _OF_FILE = {"framework", "topic", "input", "roles", "agents", "name", "description", "process"}
