@@ -542,3 +542,21 @@ async def test_a_key_in_extra_is_sent_but_never_stored_or_shown(tmp_path):
     assert runner.version == runner_with("rotated").version
     await store.close()
     assert b"s3cret" not in (tmp_path / "sessions.db").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_hidden"),
+    [
+        ("url", "https://tools.example/mcp?api_key=abc123", True),
+        ("url", "https://ada:abc123@tools.example/mcp", True),
+        ("byok", "sk-abcdefghijklmnop", True),
+        ("credentials", "abc123", True),
+        ("x-auth", "abc123", True),
+        ("url", "https://tools.example/mcp", False),
+        ("service_tier", "flex", False),
+    ],
+)
+async def test_a_credential_in_extra_is_known_by_its_name_or_its_look(name, value, is_hidden):
+    agent = Agent("a", model=ScriptedModel(), settings=ModelSettings(extra={name: value}))
+    shown = (await Runner(agent).explain()).settings["extra"]
+    assert shown == {name: "[key]" if is_hidden else value}
