@@ -574,3 +574,60 @@ def test_a_tool_can_be_tested_alone():
     ctx = ToolContext(state={"bags": 1})
     ctx.state_as(Trip).bags += 1
     assert ctx.state_as(Trip) == Trip(bags=2)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("then", ["writes", "reads", "puts it back"])
+async def test_a_write_to_a_part_that_a_step_replaced_is_never_lost_silently(typed, then):
+    @tool
+    def inner(ctx):
+        ctx.state_as(Guest).home.city = ctx.state["orders"][0]["city"] = "Leeds"
+
+    async def act(ctx):
+        home, order = ctx.state_as(Guest).home, ctx.state["orders"][0]
+        await ctx.call_tool(inner)
+        if then != "reads" and typed:
+            home.post_code = "N1"
+        elif then != "reads":
+            order["paid"] = True
+        if then == "puts it back" and typed:
+            ctx.state_as(Guest).home = home
+        elif then == "puts it back":
+            ctx.state["orders"][0] = order
+
+    runner = acting(act, kind=Guest)
+    await collect(runner, state={"orders": [{"id": 1}]})
+    session = await stored(runner)
+    result, is_kept = session.messages[2], then == "puts it back"
+    assert ("Take it from the state again" in result.text) == (then == "writes")
+    assert (result.status == "done") == (then != "writes")
+    assert (session.state["home"]["post_code"] == "N1") == (is_kept and typed)
+    assert ("paid" in session.state["orders"][0]) == (is_kept and not typed)
+
+
+@dataclass
+class Scores:
+    best: list[float] = field(default_factory=list)
+
+
+class ModelScores(pydantic.BaseModel):
+    best: list[float] = []
+
+
+@pytest.mark.parametrize("number", [float("inf"), float("nan")])
+@pytest.mark.parametrize("kind", [Scores, ModelScores])
+@pytest.mark.parametrize("way", ["key", "in place", "field"])
+async def test_a_number_that_json_lacks_is_refused_at_any_depth(kind, number, way):
+    def act(ctx):
+        if way == "key":
+            ctx.state["other"] = {"a": [None, number]}
+        elif way == "in place":
+            ctx.state["other"].append(number)
+        else:
+            ctx.state_as(kind).best.append(number)
+
+    runner = acting(act, kind=kind)
+    await collect(runner, state={"other": [None]})
+    session = await stored(runner)
+    assert "cannot be stored" in session.messages[2].text
+    assert session.state == {"other": [None], "best": []}

@@ -1,6 +1,7 @@
 """Session state: JSON values in four scopes, told apart by the key's prefix."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -50,12 +51,19 @@ def to_text(value: Any) -> str:
     return encoded.decode()
 
 
+def without_loss(raw: bytes, value: Any, dump: Callable[[Any], Any]) -> bytes:
+    """`raw`, the JSON of `value`. A `ValueError` if an infinity or a NaN became null in it."""
+    if b"null" in raw:
+        json.dumps(msgspec.to_builtins(value, str_keys=True, enc_hook=dump), allow_nan=False)
+    return raw
+
+
 def encode_value(key: str, value: Any, *, has_user: bool) -> bytes:
     """The stored form of a value, or an error that says why there is none."""
     if not has_user and key.startswith("user:"):
         raise StateError(f"State key '{key}' belongs to a user, but no user_id was given.")
     try:
-        return to_json(value)
+        return without_loss(to_json(value), value, _dump_model)
     except (TypeError, ValueError, RecursionError) as error:
         raise StateError(
             f"State key '{key}' cannot be stored: {error}. Use JSON values, or pass it in deps."

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from cuecard.core.errors import ConfigError, StateError
-from cuecard.core.state import to_json
+from cuecard.core.state import to_json, without_loss
 
 T = TypeVar("T")
 
@@ -45,7 +45,8 @@ class StateType(Generic[T]):
         try:
             if isinstance(value, float) and not math.isfinite(value):  # it would become null
                 raise ValueError(f"JSON has no {value}")
-            raw = _encode(_dumped(record, {key}).get(key, value) if self.is_pydantic else value)
+            plain = _dumped(record, {key}).get(key, value) if self.is_pydantic else value
+            raw = without_loss(_encode(plain), plain, _dumped)
         except (TypeError, ValueError, RecursionError) as error:
             raise StateError(f"State key '{key}' cannot be stored: {error}.") from None
         if not (isinstance(value, set | frozenset) and raw.startswith(b"[")):

@@ -104,6 +104,31 @@ def _keeping(old: Any, new: Any) -> Any:
     return new
 
 
+def parts_of(values: list[Any]) -> dict[int, tuple[Any, list[Any]]]:
+    """By id, each collection and record among or within these values, with what it now holds."""
+    parts, waiting = {}, list(values)
+    while waiting:
+        if (held := _held_by(value := waiting.pop())) is not None and id(value) not in parts:
+            parts[id(value)] = value, held
+            waiting += held
+    return parts
+
+
+def has_changed(part: Any, held: list[Any]) -> bool:
+    return [*map(id, _held_by(part) or ())] != [*map(id, held)]
+
+
+def _held_by(value: Any) -> list[Any] | None:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set):
+        return [*value]
+    for listing in ("__pydantic_fields__", "__dataclass_fields__", "__struct_fields__"):
+        if names := getattr(type(value), listing, None):
+            return [getattr(value, name, None) for name in names]
+    return None
+
+
 def same(a: Any, b: Any) -> bool:
     return a is b or (bool(a == b) and repr(a) == repr(b))  # 0 is not False
 

@@ -22,8 +22,10 @@ from cuecard.runtime.merging import (
     ABSENT,
     decode,
     encode,
+    has_changed,
     merge,
     merge_json,
+    parts_of,
     renewed,
     same,
     without,
@@ -210,6 +212,7 @@ class Transaction(MutableMapping[str, Any]):
         self.replaying = self.finished = self._frozen = False
         self._temp_seen: dict[str, Any] = {}
         self._views: dict[type, TypedView] = {}
+        self._replaced: list[tuple[str, Any, list[Any]]] = []  # by its own steps, as they were
         with state.lock:
             state.transactions.append(self)
 
@@ -410,6 +413,7 @@ class Transaction(MutableMapping[str, Any]):
                 self.publish_quietly(key)
             try:
                 if not (self.finished or self.failure):
+                    self._refuse_lost_writes()
                     self._validate_types()
             except StateError as error:
                 self.fail(error)
@@ -478,8 +482,24 @@ class Transaction(MutableMapping[str, Any]):
             return {key: self.base[key] for key in seen}
 
     def adopt(self, key: str, raw: bytes | None) -> None:
+        before = self._parts_of(key)
         self._set_in_place(key, raw)
         self._show_in_views(key)
+        gone = before.keys() - self._parts_of(key).keys()
+        self._replaced += [(key, *before[part]) for part in gone]
+
+    def _parts_of(self, key: str) -> dict[int, tuple[Any, list[Any]]]:
+        fields = [getattr(v.record, key) for v in self._views.values() if key in v.type.keys]
+        return parts_of([self.copies.get(key), *fields])
+
+    def _refuse_lost_writes(self) -> None:
+        """Which new part stands for one that a step replaced cannot be told, so none is guessed."""
+        for key, part, held in self._replaced:
+            if has_changed(part, held) and id(part) not in self._parts_of(key):
+                raise StateError(
+                    f"A part of state key '{key}' was written through a variable, after a step had "
+                    "changed or removed that part. Take it from the state again after the step."
+                )
 
     def _set_in_place(self, key: str, raw: bytes | None) -> None:
         self.copies[key] = renewed(self.copies.get(key), decode(raw))
